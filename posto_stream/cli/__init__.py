@@ -1,0 +1,1 @@
+"""One small module per command. Heavy imports happen inside the commands."""

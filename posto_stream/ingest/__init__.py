@@ -1,0 +1,1 @@
+"""Transports, payload mapping, time and ordering."""

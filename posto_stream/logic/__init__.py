@@ -1,0 +1,1 @@
+"""Temporal formulas and their robustness."""

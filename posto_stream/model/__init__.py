@@ -1,0 +1,1 @@
+"""Model files, the expression language and the compiled kernel."""

@@ -1,0 +1,143 @@
+"""A model as the rest of the product sees it: checked, parsed and immutable."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+from posto_stream.errors import InputError, suggestion
+from posto_stream.events import Limit
+from posto_stream.model.expression import Node
+from posto_stream.model.parser import parse
+from posto_stream.records import Interval, Record
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from posto_stream.model.networks import Network
+
+CHAIN_NOISE = ("wait", "pick")
+"""A chain's noise for each jump: a standard exponential, which is divided by the total rate, and a
+uniform in [0, 1), which chooses the first transition whose cumulative rate exceeds that share of it."""
+
+
+class Distribution(NamedTuple):
+    """uniform (low, high), normal (mean, sd), student_t (df, mean, scale), exponential (mean,),
+    or choice (the values, with `weights` that sum to 1)."""
+
+    kind: Literal["uniform", "normal", "student_t", "exponential", "choice"]
+    values: tuple[float, ...]
+    weights: tuple[float, ...] = ()
+
+
+class Constraint(NamedTuple):
+    text: str
+    unsafe: Node
+
+
+class Property(NamedTuple):
+    text: str
+    formula: Node
+
+
+class Transition(NamedTuple):
+    guard: Node
+    rate: Node
+    update: Mapping[str, Node]
+
+
+class Dynamics(Protocol):
+    """Steps that Python code takes, in place of equations."""
+
+    cost: float  # of one step of one trajectory, roughly, in nanoseconds
+
+    def __call__(self, states: "np.ndarray", t: int, steps: int, seeds: "np.ndarray") -> "np.ndarray":
+        """From `states` (S, n) at step t, the next states (steps, S, n).
+
+        Trajectory i depends only on `states[:, i]`, t and `seeds[i]`, so that it can be recomputed alone.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    fingerprint: str  # changes with anything that could change a verdict
+    states: tuple[str, ...]
+    equations: Mapping[str, Node] = field(default_factory=dict)  # by state; all read the old state
+    transitions: tuple[Transition, ...] = ()
+    dynamics: Dynamics | None = None
+    constants: Mapping[str, float] = field(default_factory=dict)
+    noise: Mapping[str, Distribution] = field(default_factory=dict)
+    parameters: Mapping[str, Interval] = field(default_factory=dict)
+    inputs: Mapping[str, float] = field(default_factory=dict)
+    definitions: Mapping[str, Node] = field(default_factory=dict)  # each after those that it uses
+    initial: Mapping[str, Interval] = field(default_factory=dict)
+    integers: frozenset[str] = frozenset()  # rounded to the nearest, ties to even, after each step
+    networks: Mapping[str, "Network"] = field(default_factory=dict)
+    constraints: tuple[Constraint, ...] = ()
+    properties: Mapping[str, Property] = field(default_factory=dict)
+    step_seconds: float | None = None
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """All that an expression may name."""
+        groups = (self.constants, self.noise, self.parameters, self.inputs, self.definitions)
+        return frozenset({"t", *self.states}.union(*groups))
+
+    @cached_property
+    def noisy(self) -> frozenset[str]:
+        """The noise, and the definitions that read it: these belong to a step, not to a state."""
+        found = set(self.noise)
+        for name, definition in self.definitions.items():
+            if definition.names() & found:
+                found.add(name)
+        return frozenset(found)
+
+    @cached_property
+    def signals(self) -> tuple[str, ...]:
+        """What a record may observe."""
+        return (*self.states, *(name for name in self.definitions if name not in self.noisy))
+
+    @cached_property
+    def limits(self) -> tuple[Limit, ...]:
+        plain = (c.unsafe for c in self.constraints if [a.op for a in c.unsafe.args] == ["name", "number"])
+        return tuple(Limit(c.args[0].name, c.op, c.args[1].value) for c in plain if c.op[0] in "<>")
+
+    def parse(self, text: str, *, formula: bool = False, calls: Collection[str] = ()) -> Node:
+        calls = [*self.networks, *calls]
+        return parse(text, self.names, calls=calls, formula=formula, constants=self.constants)
+
+    def readings(self, record: Record) -> dict[str, Interval]:
+        """A record's intervals by name. Raises InputError if the record does not fit this model."""
+        t, state = record.t, record.state
+        if not (abs(t) < 2**53 and (t == int(t) or self.transitions)):
+            raise InputError(f"t={t} is not a whole number of steps below 2^53")
+        by_position = isinstance(state, (tuple, list))
+        if by_position and len(state) != len(self.states):
+            raise InputError(
+                f"the record at t={t} has {len(state)} intervals, "
+                f"but the model's states are {', '.join(self.states)}"
+            )
+        found = {}
+        for name, reading in zip(self.states, state, strict=False) if by_position else state.items():  # type: ignore[union-attr]
+            try:
+                low, high = reading if hasattr(reading, "__len__") else (reading, reading)  # type: ignore[misc]
+                low, high = float(low), float(high)
+            except (TypeError, ValueError):
+                raise InputError(f"at t={t}, {name} is neither a number nor [low, high]") from None
+            if not by_position and name not in self.signals:
+                raise InputError(
+                    f"at t={t}, the model has no signal {name!r}{suggestion(name, self.signals)}"
+                )
+            if -1e300 < low <= high < 1e300:
+                found[name] = (low, high)
+            elif low == low or high == high:  # NaN means unobserved
+                raise InputError(
+                    f"at t={t}, {name} is [{low}, {high}], not a finite interval from low to high"
+                )
+        for name, value in (record.inputs or {}).items():
+            if name not in self.inputs:
+                raise InputError(f"at t={t}, the model has no input {name!r}{suggestion(name, self.inputs)}")
+            if not abs(value) < 1e300:
+                raise InputError(f"at t={t}, the input {name} is {value}")
+        return found

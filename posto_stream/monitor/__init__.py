@@ -1,0 +1,1 @@
+"""Sampling, evidence and incidents, with no I/O and no clock."""

@@ -1,0 +1,1 @@
+"""Sinks, metrics, the terminal view and plots. Sees only events."""

@@ -1,0 +1,1 @@
+"""Recordings in and out, pacing and the log generator."""

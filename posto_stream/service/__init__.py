@@ -1,0 +1,1 @@
+"""Configuration, wiring, queues, checkpoints and fleets."""
