@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 from posto_stream.errors import InputError, suggestion
 from posto_stream.events import Limit
 from posto_stream.model.expression import Node
-from posto_stream.model.parser import parse
+from posto_stream.model.parser import error_at, parse
 from posto_stream.records import Interval, Record
 
 if TYPE_CHECKING:
@@ -79,10 +79,36 @@ class Model:
     step_seconds: float | None = None
 
     @cached_property
-    def names(self) -> frozenset[str]:
-        """All that an expression may name."""
+    def declared(self) -> frozenset[str]:
         groups = (self.constants, self.noise, self.parameters, self.inputs, self.definitions)
-        return frozenset({"t", *self.states}.union(*groups))
+        return frozenset(self.states).union(*groups)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """All that an expression may name. `t` is the step, unless the model declares a `t` of its own."""
+        return self.declared | {"t"}
+
+    @cached_property
+    def expressions(self) -> tuple[Node, ...]:
+        return (
+            *self.definitions.values(),
+            *self.equations.values(),
+            *(node for guard, rate, update in self.transitions for node in (guard, rate, *update.values())),
+            *(constraint.unsafe for constraint in self.constraints),
+            *(each.formula for each in self.properties.values()),
+        )
+
+    @cached_property
+    def operations(self) -> int:
+        return sum(bool(node.args) for root in self.expressions for node in root.walk())
+
+    def sources(self, expression: Node) -> set[str]:
+        """The names that an expression reads, itself or through definitions."""
+        found = expression.names()
+        for name in reversed(list(self.definitions)):
+            if name in found:
+                found |= self.definitions[name].names()
+        return found
 
     @cached_property
     def noisy(self) -> frozenset[str]:
@@ -105,7 +131,15 @@ class Model:
 
     def parse(self, text: str, *, formula: bool = False, calls: Collection[str] = ()) -> Node:
         calls = [*self.networks, *calls]
-        return parse(text, self.names, calls=calls, formula=formula, constants=self.constants)
+        tree = parse(text, self.names, calls=calls, formula=formula, constants=self.constants)
+        for node in tree.walk():
+            if node.op == "call" and (network := self.networks.get(node.name)):
+                if len(node.args) != network.inputs:
+                    problem = f"{node.name} takes {network.inputs} arguments, not {len(node.args)}"
+                    raise error_at(text, node.column, problem)
+                if node.value not in range(network.outputs):
+                    raise error_at(text, node.column, f"{node.name} has outputs 0 to {network.outputs - 1}")
+        return tree
 
     def readings(self, record: Record) -> dict[str, Interval]:
         """A record's intervals by name. Raises InputError if the record does not fit this model."""
