@@ -1,0 +1,305 @@
+"""Bounds on an expression over a box, in pure Python.
+
+Rounding to the nearest is monotone, so the bounds hold for what floating-point arithmetic computes.
+They cover only the points at which the expression has a value, and are NaN if there is none.
+"""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from math import inf, nan
+
+from posto_stream.model.expression import Node
+from posto_stream.model.margins import signed_definition
+from posto_stream.model.model import Model
+from posto_stream.records import Interval
+
+ANYTHING: Interval = (-inf, inf)
+_UNDEFINED: Interval = (nan, nan)
+
+
+class Enclosure:
+    """Call it with an interval for each of `.variables` to bound the expression.
+
+    A definition is expanded unless its name is in `given`.
+    """
+
+    def __init__(self, model: Model, expression: Node, given: Collection[str] = ()) -> None:
+        self.variables: list[str] = []
+        self.converges = True  # the bounds close in as the box shrinks
+        self.cost = 0  # of a call, in operations
+        self._model, self._given = model, given
+        self._values: list[Interval] = []
+        self._variable_slots: list[int] = []
+        self._program: list[tuple[int, Callable[..., Interval], tuple[int, ...]]] = []
+        self._slots: dict[object, int] = {}
+        # In order, so that a long chain of definitions does not become a deep recursion.
+        for name in self._definitions_behind(expression):
+            self._name(name)
+        self._result = self._place(expression)
+
+    def __call__(self, box: Sequence[Interval]) -> Interval:
+        values = self._values.copy()
+        for slot, interval in zip(self._variable_slots, box, strict=True):
+            values[slot] = interval
+        for slot, operation, args in self._program:
+            if len(args) == 2:
+                a, b = values[args[0]], values[args[1]]
+                if a[0] == a[0] and b[0] == b[0]:
+                    values[slot] = operation(a, b)
+            else:
+                operands = [values[arg] for arg in args]
+                if operation is _choose or all(low == low for low, _ in operands):
+                    values[slot] = operation(*operands)
+        return values[self._result]
+
+    def _meaning(self, name: str) -> Node | None:
+        definitions = self._model.definitions
+        if name in self._model.constants:
+            return Node("number", value=self._model.constants[name])
+        if name in definitions:
+            return None if name in self._given else definitions[name]
+        return signed_definition(name, {} if name.split()[0] in self._given else definitions)
+
+    def _definitions_behind(self, expression: Node) -> list[str]:
+        found, waiting = set(), list(expression.names())
+        while waiting:
+            if (name := waiting.pop()) not in found and (meaning := self._meaning(name)):
+                found.add(name)
+                waiting.extend(meaning.names())
+        order = {name: place for place, name in enumerate(self._model.definitions)}
+        return sorted(found, key=lambda name: (order.get(name.split()[0], -1), name))
+
+    def _new_slot(self, key: object, value: Interval = _UNDEFINED) -> int:
+        self._slots[key] = len(self._values)
+        self._values.append(value)
+        return self._slots[key]
+
+    def _name(self, name: str) -> int:
+        if name not in self._slots:
+            if meaning := self._meaning(name):
+                self._slots[name] = self._place(meaning)
+            else:
+                self.variables.append(name)
+                self._variable_slots.append(self._new_slot(name))
+        return self._slots[name]
+
+    def _place(self, node: Node) -> int:
+        if node.op == "name":
+            return self._name(node.name)
+        args = tuple(map(self._place, node.args))
+        key = (node.op, node.name, node.value, args)
+        if key in self._slots:
+            return self._slots[key]
+        if node.op == "number":
+            return self._new_slot(key, (node.value, node.value))
+        self.cost += 1
+        if node.op == "call" and node.name in self._model.networks:
+            from posto_stream.model.network_bounds import NetworkBounds
+
+            network = NetworkBounds(self._model.networks[node.name], int(node.value))
+            self.converges &= network.converges
+            self.cost += network.cost
+            operation: Callable[..., Interval] = network
+        elif args[:1] == args[1:] and node.op in _WITH_ITSELF:
+            operation = _WITH_ITSELF[node.op]
+        else:
+            operation = _OPERATIONS[node.name or node.op]
+        self._program.append((self._new_slot(key), operation, args))
+        return self._slots[key]
+
+
+def _ordered(low: float, high: float) -> Interval:
+    """Infinity minus infinity could be anything."""
+    return (low if low == low else -inf, high if high == high else inf)
+
+
+def _multiply(a: Interval, b: Interval) -> Interval:
+    products = [x * y if x and y else 0.0 for x in a for y in b]
+    return min(products), max(products)
+
+
+def _divide(a: Interval, b: Interval) -> Interval:
+    if b[0] < 0 < b[1]:
+        return a if a == (0, 0) else ANYTHING
+    if b == (0, 0):
+        return _UNDEFINED if a == (0, 0) else _multiply(a, (inf, inf))
+    beside_zero = math.copysign(inf, b[0] + b[1])
+    ratios = [0.0 if not x or math.isinf(y) else x / y if y else x * beside_zero for x in a for y in b]
+    return min(ratios), max(ratios)
+
+
+def _floor_divide(a: Interval, b: Interval) -> Interval:
+    if b[0] <= 0 <= b[1] or not all(map(math.isfinite, (*a, *b))):
+        return _UNDEFINED if b == (0, 0) else ANYTHING
+    quotients = [x // y for x in a for y in b]
+    return min(quotients), max(quotients)
+
+
+def _modulo(a: Interval, b: Interval) -> Interval:
+    if b == (0, 0):
+        return _UNDEFINED
+    low, high = _floor_divide(a, b)
+    if low != high:
+        return min(b[0], 0.0), max(b[1], 0.0)
+    remainders = [x % y for x in a for y in b]
+    return min(remainders), max(remainders)
+
+
+def _absolute(a: Interval) -> Interval:
+    return max(a[0], -a[1], 0.0), max(-a[0], a[1])
+
+
+def _raised(base: float, exponent: float) -> float:
+    """For a base of 0 or more."""
+    try:
+        return base**exponent
+    except (OverflowError, ZeroDivisionError):
+        return inf
+
+
+def _power(a: Interval, b: Interval) -> Interval:
+    if b[0] == b[1] and b[0] % 2 == 1:
+        odd = tuple(math.copysign(_raised(abs(x), abs(b[0])), x) for x in a)
+        return (odd[0], odd[1]) if b[0] > 0 else _divide((1.0, 1.0), (odd[0], odd[1]))
+    if b[0] == b[1] and b[0] % 2 == 0:
+        a = _absolute(a)
+    elif a[0] < 0 and _floor(b[1]) >= b[0]:  # a negative base has a value at whole exponents
+        if a[0] == a[1] and _floor(b[1]) - 1 < b[0]:
+            return _power(a, (_floor(b[1]),) * 2)
+        largest = _power(_absolute(a), b)[1]
+        return -largest, largest
+    elif a[1] < 0:
+        return _UNDEFINED
+    powers = [_raised(max(x, 0.0), y) for x in a for y in b]
+    return min(powers), max(powers)
+
+
+def _truth(a: Interval) -> Interval:
+    return float(not a[0] <= 0 <= a[1]), float(a != (0, 0))
+
+
+def _negation(a: Interval) -> Interval:
+    return float(a == (0, 0)), float(a[0] <= 0 <= a[1])
+
+
+def _equal(a: Interval, b: Interval) -> Interval:
+    return float(a[0] == a[1] == b[0] == b[1]), float(a[0] <= b[1] and b[0] <= a[1])
+
+
+def _least(a: Interval, b: Interval) -> Interval:
+    return min(a[0], b[0]), min(a[1], b[1])
+
+
+def _greatest(a: Interval, b: Interval) -> Interval:
+    return max(a[0], b[0]), max(a[1], b[1])
+
+
+def _choose(test: Interval, yes: Interval, no: Interval) -> Interval:
+    if test[0] != test[0]:
+        return _UNDEFINED
+    surely, possibly = _truth(test)
+    taken = [side for side, open_ in ((yes, possibly), (no, not surely)) if open_ and side[0] == side[0]]
+    return (min(side[0] for side in taken), max(side[1] for side in taken)) if taken else _UNDEFINED
+
+
+def _rising(function: Callable[[float], float], low: float, high: float, a: Interval) -> Interval:
+    """A function that never falls, with its domain."""
+    if a[1] < low or a[0] > high:
+        return _UNDEFINED
+    return function(max(a[0], low)), function(min(a[1], high))
+
+
+def _saturating(function: Callable[[float], float], x: float) -> float:
+    """A function that keeps the sign of a huge argument, and whose result may not fit."""
+    try:
+        return float(function(x))
+    except OverflowError:
+        return math.copysign(inf, x)
+    except ValueError:  # the logarithm of 0
+        return -inf
+
+
+_floor = partial(_saturating, math.floor)
+
+
+def _passes(a: Interval, phase: float, period: float) -> bool:
+    """Whether `phase` plus a multiple of `period` may lie inside."""
+    if a[0] == a[1]:
+        return False
+    slack = 1e-15 * max(1.0, -a[0], a[1])
+    return _floor((a[1] - phase + slack) / period) >= (a[0] - phase - slack) / period
+
+
+def _wave(function: Callable[[float], float], crest: float, a: Interval) -> Interval:
+    if math.isinf(a[0]) or math.isinf(a[1]):
+        return -1.0, 1.0
+    ends = function(a[0]), function(a[1])
+    low = -1.0 if _passes(a, crest + math.pi, math.tau) else min(ends)
+    return low, 1.0 if _passes(a, crest, math.tau) else max(ends)
+
+
+def _tangent(a: Interval) -> Interval:
+    if math.isinf(a[0]) or _passes(a, math.pi / 2, math.pi):
+        return ANYTHING
+    return math.tan(a[0]), math.tan(a[1])
+
+
+def _angle(y: Interval, x: Interval) -> Interval:
+    if y[0] < 0 <= y[1] and x[0] <= 0:
+        return -math.pi, math.pi
+    angles = [math.atan2(b + 0.0, a + 0.0) for b in y for a in x]
+    return min(angles), max(angles)
+
+
+def _hypotenuse(a: Interval, b: Interval) -> Interval:
+    a, b = _absolute(a), _absolute(b)
+    return math.hypot(a[0], b[0]), math.hypot(a[1], b[1])
+
+
+_RISING: dict[str, tuple[Callable[[float], float], float, float]] = {
+    **{name: (getattr(math, name), -inf, inf) for name in ("atan", "sinh", "tanh", "exp", "floor", "ceil")},
+    **{name: (getattr(math, name), 0.0, inf) for name in ("sqrt", "log", "log2", "log10")},
+    "asin": (math.asin, -1.0, 1.0),
+    "round": (round, -inf, inf),
+    "sign": (lambda x: (x > 0) - (x < 0), -inf, inf),
+}
+
+_OPERATIONS: dict[str, Callable[..., Interval]] = {
+    **{name: partial(_rising, partial(_saturating, f), *domain) for name, (f, *domain) in _RISING.items()},
+    "neg": lambda a: (-a[1], -a[0]),
+    "+": lambda a, b: _ordered(a[0] + b[0], a[1] + b[1]),
+    "-": lambda a, b: _ordered(a[0] - b[1], a[1] - b[0]),
+    "*": _multiply,
+    "/": _divide,
+    "//": _floor_divide,
+    "%": _modulo,
+    "^": _power,
+    "<": lambda a, b: (float(a[1] < b[0]), float(a[0] < b[1])),
+    "<=": lambda a, b: (float(a[1] <= b[0]), float(a[0] <= b[1])),
+    ">": lambda a, b: (float(a[0] > b[1]), float(a[1] > b[0])),
+    ">=": lambda a, b: (float(a[0] >= b[1]), float(a[1] >= b[0])),
+    "==": _equal,
+    "!=": lambda a, b: _negation(_equal(a, b)),
+    "not": _negation,
+    "and": lambda a, b: _least(_truth(a), _truth(b)),
+    "or": lambda a, b: _greatest(_truth(a), _truth(b)),
+    "->": lambda a, b: _greatest(_negation(a), _truth(b)),
+    "if": _choose,
+    "abs": _absolute,
+    "min": _least,
+    "max": _greatest,
+    "clip": lambda a, low, high: _least(_greatest(a, low), high),
+    "sin": partial(_wave, math.sin, math.pi / 2),
+    "cos": partial(_wave, math.cos, 0.0),
+    "tan": _tangent,
+    "acos": lambda a: _rising(math.acos, -1.0, 1.0, a)[::-1],
+    "cosh": lambda a: _rising(partial(_saturating, math.cosh), 0.0, inf, _absolute(a)),
+    "atan2": _angle,
+    "hypot": _hypotenuse,
+}
+
+_WITH_ITSELF: dict[str, Callable[..., Interval]] = {
+    "*": lambda a, _: _multiply(_absolute(a), _absolute(a)),
+    "-": lambda a, _: (0.0, 0.0),
+}
