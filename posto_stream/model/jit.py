@@ -24,6 +24,8 @@ __all__ = [
     "float_of",
     "fma",
     "inlined",
+    "instruction",
+    "select",
     "wide_vectors",
 ]
 
@@ -61,12 +63,12 @@ def compiled_callback(signature: Any) -> Callable[[Callable[..., Any]], CFunc]:
     return decorate
 
 
-def _instruction(typer: Callable[..., Any]) -> Any:
+def instruction(typer: Callable[..., Any]) -> Any:
     """As `intrinsic`, but typed for callers, who do not pass the typing context."""
     return intrinsic(typer)
 
 
-@_instruction
+@instruction
 def wide_vectors(typing_context: Any) -> Any:
     """Lets the calling function use 512-bit vectors, which LLVM avoids by default even where they exist."""
 
@@ -78,7 +80,7 @@ def wide_vectors(typing_context: Any) -> Any:
     return types.void(), generate
 
 
-@_instruction
+@instruction
 def fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once."""
 
@@ -92,19 +94,19 @@ def _bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
-@_instruction
+@instruction
 def bits_of(typing_context: Any, value: Any) -> Any:
     """A double's bits, as an int64."""
     return types.int64(types.float64), _bitcast
 
 
-@_instruction
+@instruction
 def float_of(typing_context: Any, bits: Any) -> Any:
     """The double that has these 64 bits."""
     return types.float64(types.int64), _bitcast
 
 
-@_instruction
+@instruction
 def call_address(typing_context: Any, address: Any, *arguments: Any) -> Any:
     """Calls a void C function. Arrays go as data pointers, integers as int64 and floats as float64."""
 
@@ -127,3 +129,14 @@ def call_address(typing_context: Any, address: Any, *arguments: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.int64, types.StarArgTuple.from_types(arguments)), generate
+
+
+@instruction
+def select(typing_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A choice between two numbers that are both computed: no branch, and quicker to compile than one."""
+    kind = typing_context.unify_pairs(types.unliteral(if_true), types.unliteral(if_false))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments)
+
+    return kind(types.boolean, kind, kind), generate

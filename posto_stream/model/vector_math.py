@@ -1,0 +1,192 @@
+"""Elementary functions without branches or calls, so that a loop over lanes that uses them is vectorised.
+
+Each result depends on its argument alone. The elementary functions are within 4 ulp, and treat NaN,
+infinities, signed zeros and subnormals as the C library does.
+"""
+
+import math
+from typing import Any
+
+from numba.core import types
+
+from posto_stream.model.coefficients import ATAN, COS, EXP, FAR_QUANTILE, LOG, NEAR_QUANTILE, NORMAL_TAIL, SIN
+from posto_stream.model.jit import bits_of, float_of, fma, inlined, instruction, select
+
+TRIG_LIMIT = 2.0**40
+"""`sin`, `cos` and `tan` hold for |x| < TRIG_LIMIT, infinities and NaN. Their `_any` forms always hold."""
+
+NEAR_SPREAD = 0.9998
+"""`near_normal_quantile` gives the bits of `normal_quantile` wherever |2p - 1| < NEAR_SPREAD."""
+
+# Adding this rounds a small number to an integer, which then stands in the low bits of the sum.
+_ROUNDER = 1.5 * 2.0**52
+_ROUNDER_BITS = 0x4338000000000000
+# Constants as sums of doubles, for argument reductions that lose nothing.
+_HALF_PI, _HALF_PI_REST, _HALF_PI_LAST = 1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33
+_LN2, _LN2_REST = 0.6931471805599453, 2.3190468138462996e-17
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+
+
+@instruction
+def _polynomial(typing_context: Any, x: Any, coefficients: Any) -> Any:
+    """Horner's rule, unrolled."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total = builder.extract_value(arguments[1], 0)
+        for index in range(1, len(coefficients)):
+            total = builder.fma(total, arguments[0], builder.extract_value(arguments[1], index))
+        return total
+
+    return types.float64(types.float64, coefficients), generate
+
+
+@inlined
+def _quarter_turns(x: float) -> tuple[int, float, float]:
+    """With x = k pi/2 + r: an integer that ends in the bits of k, sin r and cos r."""
+    rounded = fma(x, 2 / math.pi, _ROUNDER)
+    back = _ROUNDER - rounded
+    r = fma(back, _HALF_PI_LAST, fma(back, _HALF_PI_REST, fma(back, _HALF_PI, x)))
+    square = r * r
+    sine = select(x == 0, x, fma(r * square, _polynomial(square, SIN), r))
+    return bits_of(rounded), sine, fma(square, _polynomial(square, COS), 1.0)
+
+
+@inlined
+def sin(x: float) -> float:
+    k, sine, cosine = _quarter_turns(x)
+    return float_of(bits_of(select(k & 1, cosine, sine)) ^ ((k & 2) << 62))
+
+
+@inlined
+def cos(x: float) -> float:
+    k, sine, cosine = _quarter_turns(x)
+    return float_of(bits_of(select(k & 1, sine, cosine)) ^ (((k + 1) & 2) << 62))
+
+
+@inlined
+def tan(x: float) -> float:
+    k, sine, cosine = _quarter_turns(x)
+    return select(k & 1, -cosine, sine) / select(k & 1, sine, cosine)
+
+
+@inlined
+def sin_any(x: float) -> float:
+    return sin(x) if abs(x) < TRIG_LIMIT else math.sin(x)
+
+
+@inlined
+def cos_any(x: float) -> float:
+    return cos(x) if abs(x) < TRIG_LIMIT else math.cos(x)
+
+
+@inlined
+def tan_any(x: float) -> float:
+    return tan(x) if abs(x) < TRIG_LIMIT else math.tan(x)
+
+
+@inlined
+def _doublings(x: float) -> tuple[int, float]:
+    """With x = k ln 2 + r: k and exp(r) - 1."""
+    rounded = fma(x, 1 / _LN2, _ROUNDER)
+    back = _ROUNDER - rounded
+    r = fma(back, _LN2_REST, fma(back, _LN2, x))
+    return bits_of(rounded) - _ROUNDER_BITS, fma(r * r, _polynomial(r, EXP), r)
+
+
+@inlined
+def _power_of_two(k: int) -> float:
+    return float_of((k + 1023) << 52)
+
+
+@inlined
+def exp(x: float) -> float:
+    # Arithmetic that underflows is very slow, so a sure zero is selected rather than computed.
+    vanishes = x < -746.0
+    k, excess = _doublings(select(vanishes, 0.0, select(x > 710.0, 710.0, x)))
+    half = k >> 1  # two factors reach both the subnormals and infinity
+    return select(vanishes, 0.0, (1.0 + excess) * _power_of_two(half) * _power_of_two(k - half))
+
+
+@inlined
+def _expm1(x: float) -> float:
+    """exp(x) - 1, for x from 0 to 709."""
+    k, excess = _doublings(x)
+    scale = _power_of_two(k)
+    return fma(excess, scale, scale - 1.0)
+
+
+@inlined
+def tanh(x: float) -> float:
+    grown = _expm1(select(abs(x) > 20.0, 40.0, 2.0 * abs(x)))
+    return math.copysign(grown / (grown + 2.0), x)
+
+
+@inlined
+def sinh(x: float) -> float:
+    """For |x| up to 709; infinite beyond."""
+    grown = _expm1(abs(x))
+    return math.copysign(select(abs(x) > 709.0, math.inf, 0.5 * (grown + grown / (grown + 1.0))), x)
+
+
+@inlined
+def _log_of_normal(x: float, doublings: float) -> float:
+    """log(x 2^doublings), for a positive x that is neither subnormal nor infinite."""
+    k = (bits_of(x) - _SQRT_HALF_BITS) >> 52
+    excess = float_of(bits_of(x) - (k << 52)) - 1.0
+    doublings += float_of(k + _ROUNDER_BITS) - _ROUNDER
+    # log(1 + excess) = 2 atanh(s), and 2s = excess - s * excess.
+    s = excess / (2.0 + excess)
+    square = s * s
+    rest = fma(s, fma(square, _polynomial(square, LOG), -excess), doublings * _LN2_REST)
+    return fma(doublings, _LN2, excess + rest)
+
+
+@inlined
+def log(x: float) -> float:
+    tiny = x < 2.0**-1022
+    value = _log_of_normal(x * select(tiny, 2.0**54, 1.0), select(tiny, -54.0, 0.0))
+    return select(x > 0, select(x < math.inf, value, x), select(x == 0, -math.inf, math.nan))
+
+
+@inlined
+def atan2(y: float, x: float) -> float:
+    steep = abs(y) > abs(x)
+    small, large = select(steep, abs(x), abs(y)), select(steep, abs(y), abs(x))
+    ratio = select(small == large, select(large == 0, 0.0, 1.0), small / large)
+    square = ratio * ratio
+    angle = fma(ratio * square, _polynomial(square, ATAN), ratio)
+    left = bits_of(x) < 0
+    turns = select(steep, 1.0, select(left, 2.0, 0.0))
+    angle = fma(turns, _HALF_PI, fma(turns, _HALF_PI_REST, select(steep != left, -angle, angle)))
+    return math.copysign(angle, y)
+
+
+@inlined
+def atan(x: float) -> float:
+    return atan2(x, 1.0)
+
+
+@inlined
+def normal_cdf(z: float) -> float:
+    """P(Z <= z) for a standard normal, to a relative error of 2e-15."""
+    size = select(abs(z) > 39.0, 39.0, abs(z))
+    inverse = 1.0 / (size + 4.0)
+    square = size * size
+    bell = exp(-0.5 * square) * fma(-0.5, fma(size, size, -square), 1.0)  # with what the square lost
+    tail = bell * (inverse * _polynomial(fma(-8.0, inverse, 1.0), NORMAL_TAIL))
+    return select(z > 0, 1.0 - tail, tail)
+
+
+@inlined
+def near_normal_quantile(p: float) -> float:
+    w = -_log_of_normal(p * (1.0 - p), 2.0)
+    return fma(2.0, p, -1.0) * _polynomial(w - 4.0, NEAR_QUANTILE)
+
+
+@inlined
+def normal_quantile(p: float) -> float:
+    """The inverse of `normal_cdf`, to a relative error of 2e-15."""
+    spread = fma(2.0, p, -1.0)
+    w = -log(4.0 * p * (1.0 - p))
+    far = select(w == math.inf, w, math.sqrt(w) * _polynomial(_log_of_normal(w, 0.0) - 4.375, FAR_QUANTILE))
+    return select(w < 8.0, near_normal_quantile(p), spread * far)
