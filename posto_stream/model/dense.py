@@ -103,7 +103,7 @@ def _clipped(x: float, top: float) -> float:
     return 0.0 if x < 0 else top if x > top else x
 
 
-@compiled
+@compiled(_nrt=False)
 def _activate(x: np.ndarray, kind: int, alpha: float) -> None:
     wide_vectors()
     size = len(x)
@@ -140,15 +140,19 @@ def _activate(x: np.ndarray, kind: int, alpha: float) -> None:
     elif kind == _GELU:
         for i in range(size):
             x[i] = 0.5 * x[i] * math.erfc(-x[i] / math.sqrt(2.0))
-    else:
-        if kind == _SOFTMAX:
-            for lane in range(_CHUNK):
-                x[lane::_CHUNK] -= x[lane::_CHUNK].max()
+    elif kind == _EXPONENTIAL:
         for i in range(size):
             x[i] = exp(x[i])
-        if kind == _SOFTMAX:
-            for lane in range(_CHUNK):
-                x[lane::_CHUNK] /= x[lane::_CHUNK].sum()
+    else:
+        for lane in range(_CHUNK):
+            largest, total = x[lane], 0.0
+            for i in range(lane, size, _CHUNK):
+                largest = x[i] if x[i] > largest else largest
+            for i in range(lane, size, _CHUNK):
+                x[i] = exp(x[i] - largest)
+                total += x[i]
+            for i in range(lane, size, _CHUNK):
+                x[i] /= total
 
 
 @inlined
@@ -198,7 +202,8 @@ def run_dense(
     for lane in range(0, lanes, _CHUNK):
         count = min(_CHUNK, lanes - lane)
         if count < _CHUNK:
-            room[aligned : aligned + half] = 0.0  # leftovers could be denormal, which is slow
+            for i in range(aligned, aligned + half):
+                room[i] = 0.0  # leftovers could be denormal, which is slow
         for k in range(int(packed[2])):
             _copy(room, aligned + k * _CHUNK, work, (input_row + k) * width + lane, count)
         result, outputs = _through_layers(packed, room, aligned, aligned + half)

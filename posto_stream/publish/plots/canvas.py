@@ -20,7 +20,7 @@ _drawing = threading.Lock()  # matplotlib's text caches are shared between figur
 
 @contextmanager
 def canvas(path: str | Path, title: str, width: float, height: float) -> Iterator[Figure]:
-    """A figure of that many inches, saved at the end. Margins are set by hand: a layout engine draws twice."""
+    """A figure of that many inches, saved at the end. It has no layout engine, which would draw twice."""
     with _drawing:
         figure = Figure(figsize=(width, height), dpi=110)
         FigureCanvasAgg(figure)
