@@ -1,0 +1,207 @@
+"""The layout of the live view. Users' text goes in as Text objects, never as markup."""
+
+import heapq
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.panel import Panel
+from rich.rule import Rule
+from rich.table import Table
+from rich.text import Text
+
+from posto_stream.errors import printable
+from posto_stream.events import Alarm, Event, Incident, Outcome, Reject, Verdict
+from posto_stream.publish.board import ENDINGS, StreamState
+from posto_stream.publish.lines import number, percent, plain_line, step
+
+_BARS = "▁▂▃▄▅▆▇█"
+_HISTORY = 160
+_COLOURS: dict[Outcome, str] = {"UNSAFE": "red", "UNKNOWN": "yellow", "SAFE": "green"}
+_CAUSES = {
+    "measured": "the whole record is in the unsafe region",
+    "record": "part of the record is in the unsafe region",
+    "trajectory": "a violation between records is possible, not observed",
+    "mismatch": "the model cannot reach the record",
+    "gap": "the gap is too long to simulate",
+    "budget": "too few valid trajectories were found",
+    "numeric": "the model gave a value that is not finite",
+    "stale": "the stream is silent",
+}
+
+
+class ShownStream(StreamState):
+    def __init__(self) -> None:
+        super().__init__()
+        self.margins: deque[float] = deque(maxlen=_HISTORY)
+
+    def on_verdict(self, verdict: Verdict) -> None:
+        super().on_verdict(verdict)
+        self.margins.append(verdict.margin)
+
+
+class Scene:
+    def __init__(self, title: str) -> None:
+        self.title = title
+        self.streams: dict[str, ShownStream] = {}
+        self.entries: dict[object, Event | str] = {}
+        self.records = 0
+        self.rejects = 0
+
+
+def draw(scene: Scene, entries: list[Text], rate: float, width: int, height: int) -> RenderableType:
+    streams, width, room = scene.streams.copy(), width - 4, height - 2
+    if len(streams) > 1:
+        listed = min(len(entries), max(room // 4, room - len(streams) - 4))
+        body = _fleet(streams, width, room - listed - bool(listed))
+    else:
+        body = (
+            _single(*next(iter(streams.items())), width) if streams else [Text("Waiting for records", "dim")]
+        )
+        body = body[:room]
+        listed = min(len(entries), room - len(body) - 1)
+    if listed > 0:
+        body += [Rule(Text("latest", "dim"), style="dim", align="left"), *entries[-listed:]]
+    counts = f"{scene.records:,} records · {rate:,.{int(rate < 10)}f}/s"
+    if scene.rejects:
+        counts += f" · {scene.rejects:,} rejected"
+    title = Text.assemble(("posto-stream", "bold"), f" · {scene.title}" if scene.title else "")
+    return Panel(Group(*body), title=title, title_align="left", subtitle=Text(counts), subtitle_align="right")
+
+
+def entry_for(entry: Event | str) -> Text:
+    if isinstance(entry, str):
+        return _line((printable(entry), "cyan"))
+    style = "yellow" if isinstance(entry, Reject) or getattr(entry, "now", None) == "UNKNOWN" else ""
+    if isinstance(entry, Alarm) or (isinstance(entry, Incident) and entry.status in ("opened", "updated")):
+        style = "red"
+    return _line((plain_line(entry), style))
+
+
+def sparkline(margins: Sequence[float], width: int, rows: int = 1) -> list[Text]:
+    """The latest margins as bars from the limit up. One beyond the limit is a full red bar."""
+    shown = margins[-width:] if width > 0 else []
+    top = max((margin for margin in shown if 0 < margin < math.inf), default=1.0)
+    lines = [_line() for _ in range(rows)]
+    for margin in shown:
+        for row, line in enumerate(reversed(lines)):
+            if not math.isfinite(margin):
+                line.append(" " if row else "·", "yellow")
+            elif margin < 0:
+                line.append("█" if rows > 1 else "▼", "red")
+            else:
+                eighths = max(1, round(margin / top * 8 * rows)) - 8 * row
+                line.append(_BARS[min(eighths, 8) - 1] if eighths > 0 else " ")
+    for line in lines:
+        line.style = "green"
+    return lines
+
+
+def _single(name: str, state: ShownStream, width: int) -> list[RenderableType]:
+    last = state.last
+    why = (
+        _CAUSES[state.cause]
+        if state.cause and state.now != "SAFE"
+        else (state.status or "").replace("_", " ")
+    )
+    place = f"  {printable(name)}" + (f"  t={step(last.t)}" if last else "")
+    lines: list[RenderableType] = [_line(_label("now"), _badge(state.now), (place, "bold"), f"  {why}")]
+    if last is None:
+        return lines
+    evidence = "exact" if last.exact else f"approximate, since t={step(last.since)}"
+    lines += [
+        _line(_label("so far"), _word(state.verdict), f"  risk {percent(last.risk)}"),
+        _line(
+            _label("risk now"), percent(last.risk_now), f" of {last.valid:,} valid trajectories ({evidence})"
+        ),
+    ]
+    if forecast := last.forecast:
+        steps = forecast.steps_to_violation
+        when = "" if steps is None else f", likely in {steps:g}"
+        lines.append(
+            _line(_label("forecast"), f"{percent(forecast.risk)} within {forecast.horizon:g} steps{when}")
+        )
+    for title, each in (last.properties or {}).items():
+        facts = f"  {printable(title)}  risk {percent(each.risk_now)}  robustness {number(each.robustness)}"
+        now = "UNKNOWN" if state.status else each.now
+        lines.append(_line(_label("property"), _word(now), facts, "  pending" if each.pending else ""))
+    margins = list(state.margins)[-max(1, width - 10) :]
+    finite = [margin for margin in margins if math.isfinite(margin)]
+    extent = f"  (from {number(min(finite))} to {number(max(finite))} below)" if finite else ""
+    lines.append(_line(_label("margin"), number(last.margin), (extent, "dim")))
+    return lines + [_line(_label(""), row) for row in sparkline(margins, width - 10, rows=3)]
+
+
+def _fleet(streams: dict[str, ShownStream], width: int, room: int) -> list[RenderableType]:
+    counts = Counter("ended" if state.status in ENDINGS else state.now for state in streams.values())
+    summary = _line((f"{len(streams):,} streams", "bold"))
+    for word, colour in (*_COLOURS.items(), ("ended", "dim")):
+        if counts[word]:
+            summary.append(f"  {counts[word]:,} {word}", colour)
+    worst = heapq.nsmallest(max(1, room - 2), streams.items(), key=_worst_first)
+    if len(worst) < len(streams):
+        summary.append(f"  (the worst {len(worst)})", "dim")
+    name_width = min(max(6, *(Text(printable(name)).cell_len for name, _ in worst)), max(6, width // 4))
+    widths = {
+        "stream": name_width,
+        "now": 7,
+        "why": 10,
+        "risk": 6,
+        "margin": 9,
+        "so far": 7,
+        "t": 7,
+        "heard": 5,
+    }
+    while len(widths) > 2 and sum(widths.values()) + len(widths) > width + 1:
+        widths.popitem()
+    spare = min(60, width - sum(widths.values()) - len(widths))
+    if spare >= 8:
+        widths["margins"] = spare
+    table = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False, header_style="dim")
+    for title, size in widths.items():
+        right = title in ("risk", "margin", "t", "heard")
+        table.add_column(title, width=size, no_wrap=True, justify="right" if right else "left")
+    for name, state in worst:
+        cells = _cells(name, state, spare)
+        table.add_row(*(cells.get(title, "") for title in widths))
+    return [summary, table]
+
+
+def _cells(name: str, state: ShownStream, spark_width: int) -> dict[str, Text | str]:
+    why = state.status or (state.cause if state.now != "SAFE" else None) or ""
+    cells: dict[str, Text | str] = {
+        "stream": _line(printable(name)),
+        "now": _word(state.now),
+        "why": why.replace("_", " "),
+        "so far": _word(state.verdict),
+        "margins": sparkline(list(state.margins), spark_width)[0],
+    }
+    if (last := state.last) and state.heard_at:
+        age = time.time() - state.heard_at
+        heard = f"{age:.0f}s" if age < 120 else f"{age / 60:.0f}m" if age < 7200 else f"{age / 3600:.0f}h"
+        cells |= {"t": step(last.t), "heard": heard}
+        if not state.status:
+            cells |= {"risk": percent(last.risk_now), "margin": number(last.margin)}
+    return cells
+
+
+def _worst_first(item: tuple[str, ShownStream]) -> tuple[list[float], str]:
+    return [-part for part in item[1].badness], item[0]
+
+
+def _line(*parts: str | Text | tuple[str, str]) -> Text:
+    return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+
+
+def _label(text: str) -> tuple[str, str]:
+    return f"{text:<10}", "dim"
+
+
+def _word(outcome: Outcome) -> Text:
+    return Text(outcome, f"bold {_COLOURS[outcome]}")
+
+
+def _badge(outcome: Outcome) -> Text:
+    return Text(f" {outcome} ", f"bold reverse {_COLOURS[outcome]}")
