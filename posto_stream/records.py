@@ -37,3 +37,6 @@ class Record(Struct, frozen=True, omit_defaults=True):
     )
     periods: Mapping[str, float] | None = None  # signals that wrap, such as angles
     handling: Handling = "sample"
+    # A reading taken between steps: where the signal may have been at step t. Trajectories must pass
+    # these in place of `state`, which alone gets the immediate check.
+    at_step: Mapping[str, Interval] | None = None

@@ -1,0 +1,49 @@
+"""Files of records: `.lg` lines and native JSON Lines."""
+
+import sys
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from os import PathLike
+from pathlib import Path
+from typing import IO
+
+from posto_stream.errors import InputError
+from posto_stream.ingest.payloads import format_json, format_record, parse_record
+from posto_stream.records import Record
+
+MAX_LINE = 1 << 24
+
+AnyPath = str | PathLike[str]
+
+
+def read_log(path: AnyPath) -> Iterator[Record]:
+    """The records of a file, one at a time, in the file's order."""
+    with open_bytes(path) as file:
+        for number, line in numbered_lines(file, path):
+            try:
+                yield parse_record(line)
+            except InputError as error:
+                raise InputError(f"{path}, line {number}: {error}") from None
+
+
+def write_log(path: AnyPath, records: Iterable[Record]) -> None:
+    """JSON Lines if the name says so. Otherwise `.lg` lines, for the records that those can hold."""
+    line = format_json if Path(path).suffix.lower() in (".jsonl", ".ndjson", ".json") else format_record
+    with open(path, "wb") as file:
+        file.writelines(line(record) + b"\n" for record in records)
+
+
+def open_bytes(path: AnyPath) -> AbstractContextManager[IO[bytes]]:
+    return nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb")
+
+
+def numbered_lines(file: IO[bytes], path: AnyPath) -> Iterator[tuple[int, bytes]]:
+    """All but empty lines and comments."""
+    number = 0
+    while line := file.readline(MAX_LINE):
+        number += 1
+        if len(line) == MAX_LINE:
+            raise InputError(f"{path}, line {number}: the line is longer than {MAX_LINE:,} bytes")
+        if (line := line.removeprefix(BOM_UTF8).strip()) and not line.startswith(b"#"):
+            yield number, line
