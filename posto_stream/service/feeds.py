@@ -1,0 +1,91 @@
+"""Bringing messages into the pipeline, from a source or from a recording."""
+
+import asyncio
+import os
+from pathlib import Path
+from time import monotonic, time
+
+from posto_stream.errors import InputError
+from posto_stream.ingest.payloads import Rejected
+from posto_stream.ingest.sources import Source
+from posto_stream.records import Record
+from posto_stream.replay.pacing import Pacer, seconds_of
+from posto_stream.replay.recordings import read_recording
+from posto_stream.service.service import Service
+
+READ_SECONDS = 0.01  # for which a recording may keep the event loop
+
+
+async def feed_source(service: Service, source: Source) -> None:
+    """A bad message is reported, and the stream goes on."""
+    pipeline, keeper, limit = service.pipeline, service.keeper, service.config.limits.queue
+    patient = "://" not in source.name  # a file or a pipe loses nothing by waiting
+    live = not os.path.isfile(source.name)
+    while batch := await source.receive():
+        arrival = time()
+        pipeline.overflowing = pipeline.overflowing and pipeline.queued >= limit
+        for delivery in batch:
+            try:
+                items = pipeline.intake.accept(
+                    delivery.payload,
+                    topic=delivery.topic,
+                    stream=delivery.stream,
+                    arrival=arrival,
+                    retained=delivery.retained,
+                )
+            except Rejected as error:
+                place = f"{source.name}, line {delivery.line}: " if delivery.line else ""
+                pipeline.reject(error.stream or delivery.stream, error.reason, f"{place}{error}")
+            except Exception as error:  # a broker would deliver it again after a crash, for ever
+                pipeline.reject(delivery.stream, "internal", repr(error))
+            else:
+                pipeline.admit(items, patient, live)
+        pipeline.sampler.work()
+        acknowledgements = [each.acknowledge for each in batch if each.acknowledge]
+        if keeper:
+            keeper.acknowledge_when_written(acknowledgements)
+            if keeper.crowded:
+                await keeper.commit()
+        else:
+            for acknowledge in acknowledgements:
+                acknowledge()
+        if patient:
+            await _wait_for_room(service, wait_for_sinks=not live)
+        elif pipeline.queued >= limit:
+            await service.upkeep.make_room()
+
+
+async def feed_recording(service: Service, path: Path, speed: float | None) -> None:
+    """A bad line ends the run."""
+    pipeline, pacer = service.pipeline, speed and Pacer(speed)
+    accept, admit, work = pipeline.intake.accept, pipeline.admit, pipeline.sampler.work
+    pause_at, any_record = monotonic() + READ_SECONDS, False
+    for payload, topic, arrival, place in read_recording(path, service.config):
+        try:
+            items = accept(payload, topic=topic, arrival=arrival)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        if pacer and (record := next((each for each in items if isinstance(each, Record)), None)):
+            seconds = seconds_of(record, pipeline.rules.profile_for(record.stream).model.step_seconds)
+            await asyncio.sleep(pacer.delay(record.stream, seconds, monotonic()))
+        admit(items, True, False)
+        any_record = any_record or any(isinstance(each, Record) for each in items)
+        work()
+        if pipeline.queued and service.in_order:
+            await pipeline.drained()
+        if monotonic() > pause_at:
+            await asyncio.sleep(0)
+            await _wait_for_room(service, wait_for_sinks=True)
+            pause_at = monotonic() + READ_SECONDS
+    if not any_record:
+        raise InputError(f"{path}: there are no records in it")
+
+
+async def _wait_for_room(service: Service, wait_for_sinks: bool) -> None:
+    await service.pipeline.drained(service.config.limits.queue // 10)
+    if wait_for_sinks:
+        for outlet in service.outlets:
+            if outlet.crowded:
+                await outlet.flush()
+        if service.saver and service.saver.crowded:
+            await service.saver.flush()

@@ -1,0 +1,145 @@
+"""Does the streams' jobs in turn, without ever holding up the event loop for long.
+
+An ordinary record is answered on the loop, since a hop to a thread would cost more than the record. A job
+that yields moves to a background thread, where long jobs take turns in slices of about a millisecond.
+"""
+
+import asyncio
+import gc
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from queue import SimpleQueue
+from time import monotonic
+from typing import Any, Protocol
+
+from posto_stream.service.jobs import Job, Lane, Recipe, Result, perform
+
+TURN_SECONDS = 0.0003
+
+Answered = Callable[[Any, Job, Result], None]
+"""Hears of each lane's jobs in order, on the loop, once the job has left the lane."""
+
+
+class Sampler(Protocol):
+    warm_since: float  # when the kernels were ready; infinite until then
+    needs_checkpoints: bool
+
+    async def run(self) -> None:
+        """Work until cancelled. It raises what keeps a model from running at all."""
+
+    def submit(self, lane: Lane, job: Job) -> None: ...
+
+    def work(self) -> None:
+        """Take a turn now, if the work is done here."""
+
+    def forget(self, lane: Lane) -> None: ...
+
+
+class LocalSampler:
+    """A lane with jobs is in exactly one place: parked until its model is warm, ready, or in the thread."""
+
+    needs_checkpoints = False
+
+    def __init__(self, recipe: Recipe, answered: Answered) -> None:
+        self.warm_since = math.inf
+        self._recipe = recipe
+        self._answered = answered
+        self._loop = asyncio.get_running_loop()
+        self._parked: dict[int, list[Lane]] = {model: [] for model in range(len(recipe.models))}
+        self._ready: deque[Lane] = deque()
+        self._long: SimpleQueue[tuple[Lane, Generator[None, None, Result]] | None] = SimpleQueue()
+        self._scheduled = False
+        self._stopped = False
+        self._failure: asyncio.Future[None] = self._loop.create_future()
+
+    async def run(self) -> None:
+        threading.Thread(target=self._warm_up, name="warm-up", daemon=True).start()
+        threading.Thread(target=self._do_long_jobs, name="sampler", daemon=True).start()
+        try:
+            await self._failure
+        finally:
+            self._stopped = True
+            self._long.put(None)
+
+    def submit(self, lane: Lane, job: Job) -> None:
+        lane.jobs.append(job)
+        if len(lane.jobs) > 1:
+            return
+        self._parked.get(lane.model, self._ready).append(lane)
+        if not self._scheduled:
+            self._schedule()
+
+    def work(self) -> None:
+        ready, deadline = self._ready, monotonic() + TURN_SECONDS
+        while ready:
+            lane = ready.popleft()
+            slices = perform(lane, self._recipe)
+            try:
+                next(slices)
+            except StopIteration as done:
+                self._finish(lane, done.value)
+            else:
+                self._long.put((lane, slices))
+            if ready and monotonic() > deadline:
+                return self._schedule()
+
+    def forget(self, lane: Lane) -> None:
+        lane.monitor = None
+
+    def _finish(self, lane: Lane, result: Result) -> None:
+        job = lane.jobs.popleft()
+        if lane.jobs:
+            self._ready.append(lane)
+        self._answered(lane, job, result)
+
+    def _schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self._take_turn)
+
+    def _take_turn(self, first: Callable[[], None] | None = None) -> None:
+        if self._stopped:
+            return
+        try:
+            if first:
+                first()
+            else:
+                self._scheduled = False
+            self.work()
+        except Exception as error:
+            self._stopped = True
+            self._failure.set_exception(error)
+
+    def _on_loop(self, action: Callable[..., None], *arguments: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._take_turn, lambda: action(*arguments))
+
+    def _warm_up(self) -> None:
+        for model in range(len(self._recipe.models)):
+            try:
+                self._recipe.monitor(model, "").warm_up()
+            except Exception as error:
+                return self._on_loop(_raise, error)
+            self._on_loop(self._release, model)
+
+    def _release(self, model: int) -> None:
+        self._ready.extend(self._parked.pop(model))
+        if not self._parked:
+            gc.freeze()  # a full collection of numba's objects would stall the loop for a tenth of a second
+            self.warm_since = monotonic()
+
+    def _do_long_jobs(self) -> None:
+        while (item := self._long.get()) and not self._stopped:
+            try:
+                next(item[1])
+            except StopIteration as done:
+                self._on_loop(self._finish, item[0], done.value)
+            else:
+                self._long.put(item)
+
+
+def _raise(error: Exception) -> None:
+    raise error

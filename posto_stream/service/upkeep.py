@@ -1,0 +1,112 @@
+"""What time and load do to streams: staleness, retirement, shedding and checkpoints."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from posto_stream.errors import InputError, located
+from posto_stream.events import Status
+from posto_stream.records import DEFAULT_STREAM
+from posto_stream.service.config import Config
+from posto_stream.service.pipeline import Pipeline, Stream
+
+CHECKPOINT_SECONDS = 60.0
+PUSH_BACK_SECONDS = 1.0
+
+
+class Upkeep:
+    def __init__(self, pipeline: Pipeline, config: Config) -> None:
+        self._pipeline = pipeline
+        self._config = config
+        self._awaited: Stream | None = None
+        self._checkpointed_at = 0.0
+
+    def expect(self, live: bool) -> None:
+        """Start the clocks of the expected streams. Unless some are named, any one stream is expected."""
+        with located("expect"):
+            for name in self._config.expect or ():
+                self._pipeline.stream(name)
+        if live and self._config.expect is None and not self._pipeline.streams:
+            with suppress(InputError):
+                self._awaited = self._pipeline.stream(DEFAULT_STREAM)
+
+    async def run(self, beat: Callable[[], None]) -> None:
+        timeouts = (self._config.stale_after, self._config.retire_after, self._config.limits.lag, 2.0)
+        pause = min(*timeouts, *(rule.stale_after or 2.0 for rule in self._config.streams)) / 4
+        while True:
+            await asyncio.sleep(max(pause, 0.01))
+            beat()
+            self.tick(monotonic())
+
+    def tick(self, now: float) -> None:
+        pipeline, config = self._pipeline, self._config
+        self.stop_awaiting()
+        overdue = now - config.limits.lag
+        sheds = config.limits.shed and pipeline.sampler.warm_since < overdue
+        for stream in pipeline.streams.values():
+            if stream.jobs:
+                oldest = stream.jobs[0]
+                if sheds and oldest.arrived < overdue and not stream.jobs[-1].patient:
+                    self.shed(stream, f"a record has waited over {config.limits.lag:g} s for its verdict")
+            elif stream.live and now - stream.heard_at > min(stream.profile.stale_after, config.retire_after):
+                self._silent(stream, now - stream.heard_at)
+        # One checkpoint a second, whatever the size of the fleet, keeps the disk's load flat.
+        if now - self._checkpointed_at >= 1:
+            self._checkpointed_at = now
+            changed = (each for each in pipeline.streams.values() if each.numbered > each.checkpointed)
+            due = min(changed, key=lambda each: each.checkpointed_at, default=None)
+            if due and now - due.checkpointed_at > CHECKPOINT_SECONDS:
+                pipeline.checkpoint(due)
+
+    def stop_awaiting(self) -> None:
+        """Once any stream has spoken, the stand-in for the first one has no more use."""
+        awaited, streams = self._awaited, self._pipeline.streams
+        if awaited and (awaited.numbered or len(streams) > 1):
+            self._awaited = None
+            if not awaited.numbered and streams.get(awaited.name) is awaited:
+                del streams[awaited.name]
+                if awaited.stale:
+                    self._pipeline.emit(Status(awaited.name, None, "ended", "other streams have spoken"))
+
+    async def make_room(self) -> None:
+        """The queue is full: shed the longest backlog, and hold the senders back while it goes."""
+        pipeline, limits = self._pipeline, self._config.limits
+        if not limits.shed:
+            return await pipeline.drained(limits.queue - 1)
+        self.shed(max(pipeline.streams.values(), key=lambda each: len(each.jobs)), "the queue is full")
+        if not pipeline.overflowing:
+            try:
+                async with asyncio.timeout(PUSH_BACK_SECONDS):
+                    await pipeline.drained(limits.queue - 1)
+            except TimeoutError:
+                pipeline.overflowing = True  # to wait longer would hold up alarms
+
+    def shed(self, stream: Stream, why: str) -> None:
+        if stream.jobs and stream.jobs[0].number > stream.shed_until:
+            self._pipeline.emit(Status(stream.name, stream.t, "behind", why, now="UNKNOWN", cause="budget"))
+        stream.shed_until = stream.numbered
+
+    def lag(self) -> float:
+        """How long the oldest job has waited. Any thread may ask."""
+        oldest = now = monotonic()
+        for stream in list(self._pipeline.streams.values()):
+            with suppress(IndexError):
+                oldest = min(oldest, stream.jobs[0].arrived)
+        return now - oldest
+
+    def _silent(self, stream: Stream, seconds: float) -> None:
+        pipeline = self._pipeline
+        if seconds > stream.profile.stale_after and not (stream.stale or stream.signed_off):
+            stream.stale = True
+            detail = f"no record for {stream.profile.stale_after:g} s"
+            pipeline.emit(Status(stream.name, stream.t, "stale", detail, now="UNKNOWN", cause="stale"))
+        if seconds > self._config.retire_after and stream.numbered and not stream.retired:
+            stream.retired = True
+            was_unsafe = stream.incidents or (stream.latest and stream.latest.verdict == "UNSAFE")
+            if stream.signed_off and not was_unsafe:
+                pipeline.command(stream.name, "ended", "it signed off and has not come back")
+            else:
+                pipeline.enqueue(
+                    stream, Status(stream.name, stream.t, "retired", "its trajectories are freed")
+                )
