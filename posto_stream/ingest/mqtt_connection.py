@@ -57,7 +57,7 @@ class MqttConnection:
             # A connection that is cut at once, as when two clients share an identifier, still backs off.
             if was_up and time.monotonic() - started > 1:
                 delay = FIRST_DELAY_SECONDS
-            await asyncio.sleep(delay * random.uniform(0.5, 1))
+            await asyncio.sleep(delay * random.SystemRandom().uniform(0.5, 1))
             delay = min(2 * delay, LONGEST_DELAY_SECONDS)
 
 
