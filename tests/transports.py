@@ -4,7 +4,7 @@ import asyncio
 import functools
 from contextlib import asynccontextmanager
 
-from posto_stream.events import Verdict, encode
+from posto_stream.events import Incident, Verdict, encode
 from posto_stream.ingest.sources import open_source
 from posto_stream.ingest.transport_options import TransportOptions
 from posto_stream.publish.sinks import Outgoing, open_sink
@@ -82,3 +82,7 @@ def verdict(stream="rover", t=1, now="SAFE", **changes):
 
 def outgoing(*events):
     return [Outgoing(event.stream, event.to_dict()["type"], encode(event)) for event in events]
+
+
+def incident(status, severity="warning"):
+    return Incident("rover", 2, 1, status, severity, "trajectory", "x <= -0.1", 1, 2, 0.25)

@@ -26,6 +26,8 @@ class MqttConnection:
         self.password = _password(options)
         if self.password and not self.username:
             raise InputError("a password needs a user: set POSTO_MQTT_USERNAME, or username under [mqtt]")
+        if endpoint.scheme == "mqtt" and (options.ca_file or options.certificate_file):
+            raise InputError("[mqtt] sets up TLS, but this URL would connect without it; use mqtts://")
         self.tls = _tls_context(options) if endpoint.scheme == "mqtts" else None
         # A broker allows one connection for each identifier, so each source and sink has its own.
         suffix = zlib.crc32(f"{role} {endpoint.topic}".encode())

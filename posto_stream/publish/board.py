@@ -60,6 +60,8 @@ class StreamState:
         if not changes_outcome(status):
             return
         self.now, self.cause, self.status = status.now or "UNKNOWN", status.cause, status.status
+        if self.verdict == "SAFE" and status.status not in ENDINGS:
+            self.verdict = "UNKNOWN"  # silence can hide anything
         if status.status == "stale" or status.status in _NO_LONGER_STALE:
             self.stale = status.status == "stale"
         if status.status == "reset":

@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from posto_stream.events import Alarm, Event, Incident, Reject, Severity, Status, Verdict
+from posto_stream.ingest.payloads import Reason
 from posto_stream.publish.board import StreamState, changes_outcome
 from posto_stream.publish.metrics_server import MetricsServer
 from posto_stream.publish.stream_series import stream_series
@@ -35,7 +36,7 @@ LATENCY_BUCKETS = (
 HEALTHY_SECONDS = 30
 
 _UNKNOWN_CAUSES = ("mismatch", "gap", "budget", "numeric", "stale")
-_REJECT_REASONS = ("stream_limit", "overload")
+_REJECT_REASONS = (*get_args(Reason), "overload")
 _STATUSES = (
     "connected", "disconnected", "peer_refused", "stale", "recovering", "ended", "signed_off", "reset",
     "retired", "sequence_gap", "late", "duplicate", "segment", "behind", "resumed", "failed", "set_aside",

@@ -17,7 +17,7 @@ from posto_stream.ingest.waiting import stop
 from posto_stream.publish.outgoing import Outgoing
 from posto_stream.publish.retained import LAST_WILL, LatestStates, latest_payload, service_status
 
-_WINDOW = 256  # messages that may await the broker's acknowledgement
+_WINDOW = 64  # messages that may await acknowledgement; aiomqtt counts them all for each one
 _RETAIN_EVERY_SECONDS = 1.0
 _FAREWELL_SECONDS = 1.0
 

@@ -58,7 +58,9 @@ def draw(scene: Scene, entries: list[Text], rate: float, width: int, height: int
         body = _fleet(streams, width, room - listed - bool(listed))
     else:
         body = (
-            _single(*next(iter(streams.items())), width) if streams else [Text("Waiting for records", "dim")]
+            _single(*next(iter(streams.items())), width)
+            if streams
+            else [_line(("Waiting for records", "dim"))]
         )
         body = body[:room]
         listed = min(len(entries), room - len(body) - 1)

@@ -7,7 +7,7 @@ from prometheus_client.core import Metric
 from prometheus_client.samples import Sample
 
 from posto_stream.events import Severity
-from posto_stream.publish.board import RANK, StreamState
+from posto_stream.publish.board import ENDINGS, RANK, StreamState
 
 _OUTCOME = "0 SAFE, 1 UNKNOWN, 2 UNSAFE."
 _HELP = {
@@ -50,9 +50,8 @@ def stream_series(streams: dict[str, StreamState]) -> Iterator[Metric]:
 
 def _values(state: StreamState, stream: dict[str, str]) -> Iterator[tuple[str, dict[str, str], float | None]]:
     last, current = state.last, state.status is None
-    # Silence can hide anything, so only UNSAFE outlasts it.
-    yield "posto_verdict", stream, max(RANK[state.verdict], state.stale)
-    yield "posto_now", stream, RANK[state.now]
+    yield "posto_verdict", stream, RANK[state.verdict]
+    yield "posto_now", stream, None if state.status in ENDINGS else RANK[state.now]
     yield "posto_stale", stream, state.stale
     yield "posto_stream_records_total", stream, state.records
     yield "posto_mismatches_total", stream, state.mismatches

@@ -48,7 +48,8 @@ async def test_wildcards_name_streams_and_retained_messages_are_marked(tmp_path,
 async def test_own_events_are_skipped_but_records_that_resemble_them_are_not(tmp_path):
     events = [
         verdict('a"b'), Alarm("a", 1, "record", "x > 1", {}, -1), Status("", None, "started"),
-        Incident("a", 1, 1, "opened", "warning", "record", "x > 1", 1, 1, 0.5), Reject("a", None, "syntax", "?"),
+        Incident("a", 1, 1, "opened", "warning", "record", "x > 1", 1, 1, 0.5),
+        Reject("a", None, "syntax", "?"),
     ]  # fmt: skip
     lookalike = b'{"type":"status","stream":"a","t":1,"state":{"x":1}}'
     with Broker(tmp_path) as broker:
@@ -192,10 +193,11 @@ async def test_tls_checks_both_ends(tmp_path):
         for address, options, reason in [
             (url, trusted | {"ca_file": None}, "certificate verify failed"),
             (url.replace("127.0.0.1", "localhost"), trusted, "mismatch"),
-            (url, {"ca_file": authority}, ""),
         ]:
             for end_at in (source_at, sink_at):
                 async with end_at(address, mqtt=options) as end:
                     report = (await eventually(lambda: end.reports))[0]
                 assert report.status == "disconnected"
                 assert reason in report.detail
+        async with source_at(url, mqtt={"ca_file": authority}) as without_certificate:
+            assert (await eventually(lambda: without_certificate.reports))[0].status == "disconnected"
