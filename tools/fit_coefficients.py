@@ -1,4 +1,4 @@
-"""Derives the polynomials of vector_math: python tools/fit_coefficients.py > posto_stream/model/coefficients.py
+"""Prints posto_stream/model/coefficients.py, the polynomials of vector_math.
 
 Each is a Chebyshev interpolant, whose error is within a small factor of the best possible.
 """
@@ -25,7 +25,7 @@ def quantile_ratio(w):
 
 
 def far_quantile(t):
-    w = mp.exp(t + 4.375)
+    w = (t + 0.375) ** -4
     return quantile_ratio(w) / mp.sqrt(w)
 
 
@@ -42,6 +42,12 @@ FITS = {
     ),
     "ATAN": ("(atan r - r) / r^3, in r^2", over_root(lambda r: (mp.atan(r) - r) / r**3), [0, 1], 21),
     "NORMAL_TAIL": ("P(Z > z) exp(z^2 / 2) (z + 4), in (z - 4) / (z + 4)", normal_tail, [-1, 0.815], 23),
+    "ROUGH_TAIL": (
+        "((2 P(Z > z))^(-1/32) - 1) / z",
+        lambda z: ((2 * mp.ncdf(-z)) ** (-1 / 32) - 1) / z,
+        [0, 8.5],
+        14,
+    ),
     "NEAR_QUANTILE": (
         "quantile(p) / (2p - 1), in w - 4, where w = -log(4p(1 - p)) is under 8",
         lambda t: quantile_ratio(t + 4),
@@ -49,10 +55,10 @@ FITS = {
         26,
     ),
     "FAR_QUANTILE": (
-        "quantile(p) / ((2p - 1) sqrt w), in log w - 4.375, where w is 8 or more",
+        "quantile(p) / ((2p - 1) sqrt w), in w^(-1/4) - 0.375, where w is 8 or more",
         far_quantile,
-        [-2.3, 2.24],
-        28,
+        [-0.184, 0.22],
+        36,
     ),
 }
 

@@ -23,6 +23,7 @@ import numba
 import platformdirs
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -103,7 +104,6 @@ class CodeCache(NullCache):
         return folder / f"{function.__name__}-{digest.hexdigest()[:20]}"
 
     def load_overload(self, sig: object, target_context: Any) -> CompileResult | None:
-        target_context.refresh()
         if self._folder is None:
             return None
         try:
@@ -113,6 +113,11 @@ class CodeCache(NullCache):
         checksum, payload = stored[:32], stored[32:]
         if hashlib.sha256(payload).digest() != checksum:
             return None
+        # A refresh imports all of numba's compiler, and SciPy with it, which doubles the start-up time.
+        # Finished code needs only the runtime, unless it hashes text.
+        rtsys.initialize(target_context)
+        if b"_numba_hashsecret" in payload:
+            target_context.refresh()
         return CompileResult._rebuild(target_context, *pickle.loads(payload))
 
     def save_overload(self, sig: object, cres: CompileResult) -> None:

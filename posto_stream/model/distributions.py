@@ -13,7 +13,7 @@ from numba import uint64
 from posto_stream.model.jit import compiled, fma, inlined, select, wide_vectors
 from posto_stream.model.randomness import draw_normals, draw_uniforms, next_uniform
 from posto_stream.model.student_t import student_from_normals, student_table
-from posto_stream.model.vector_math import log, normal_cdf
+from posto_stream.model.vector_math import log, rough_normal_tail
 
 if TYPE_CHECKING:
     from posto_stream.model.model import Distribution
@@ -22,16 +22,22 @@ _KINDS = ("uniform", "normal", "student_t", "exponential", "choice")
 _UNIFORM, _NORMAL, _STUDENT_T, _EXPONENTIAL, _CHOICE = range(len(_KINDS))
 
 
+def _choice_table(values: tuple[float, ...], weights: tuple[float, ...]) -> list[float]:
+    """The count, the values in order, the share up to each, and where to start looking for a share."""
+    ordered, shares = np.array(sorted(pair for pair in zip(values, weights, strict=True) if pair[1] > 0)).T
+    ends = [*np.cumsum(shares[:-1]) / shares.sum(), np.inf]
+    slots = 64 << len(ordered).bit_length() // 2  # a power of two, so that no product is rounded
+    return [len(ordered), *ordered, *ends, *np.searchsorted(ends, np.arange(slots + 1) / slots, "right")]
+
+
 def pack(distributions: "Iterable[Distribution]") -> np.ndarray:
     laws: list[float] = []
     for kind, values, weights in distributions:
         numbers = list(values)
         if kind == "student_t":
             numbers = [*values[1:], *student_table(values[0])]
-        elif kind == "choice":  # the values in order, then the share that lies below each
-            pairs = zip(values, weights or [1.0] * len(values), strict=True)
-            ordered, shares = np.array(sorted(pair for pair in pairs if pair[1] > 0)).T
-            numbers = [*ordered, 0.0, *np.cumsum(shares[:-1]) / shares.sum()]
+        elif kind == "choice":
+            numbers = _choice_table(values, weights or (1.0,) * len(values))
         laws += [_KINDS.index(kind), 2 + len(numbers), *numbers]
     return np.array(laws, dtype=np.float64)
 
@@ -44,15 +50,16 @@ def _between(low: float, high: float, share: float) -> float:
 
 @compiled(_nrt=False)
 def _choose(law: np.ndarray, row: np.ndarray) -> None:
-    """Turn uniforms into choices, by a bisection whose branches do not depend on them."""
-    count = (len(law) - 2) // 2
+    """Turn uniforms into choices, in place."""
+    count = int(law[2])
+    values, ends, starts = law[3:], law[3 + count :], law[3 + 2 * count :]
     for lane in range(len(row)):
-        found, remaining = 2, count
-        while remaining > 1:
-            half = remaining >> 1
-            found += half * (row[lane] >= law[uint64(found + half + count)])
-            remaining -= half
-        row[lane] = law[uint64(found)]
+        share = row[lane]
+        if share == share:
+            found = uint64(int(starts[uint64(int(share * (len(starts) - 1)))]))
+            while share >= ends[found]:
+                found += uint64(1)
+            row[lane] = values[found]
 
 
 @compiled(_nrt=False)
@@ -68,13 +75,14 @@ def _shape_normals(law: np.ndarray, row: np.ndarray) -> None:
         student_from_normals(law[4:], first, law[3], row)
     elif kind == _EXPONENTIAL:
         for lane in range(len(row)):
-            tail = normal_cdf(-abs(row[lane]))
+            tail = rough_normal_tail(row[lane])
             above = select(row[lane] > 0, tail, 1.0 - tail)
             lost = select(row[lane] > 0, 0.0, tail - (1.0 - above))  # by rounding 1 - tail
             row[lane] = first * (lost - log(above))
     else:
         for lane in range(len(row)):
-            row[lane] = normal_cdf(row[lane])
+            tail = rough_normal_tail(row[lane])
+            row[lane] = select(row[lane] > 0, 1.0 - tail, tail)
         if kind == _CHOICE:
             _choose(law, row)
         else:

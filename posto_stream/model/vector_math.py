@@ -5,11 +5,12 @@ infinities, signed zeros and subnormals as the C library does.
 """
 
 import math
+from functools import reduce
 from typing import Any
 
-from numba.core import types
+from numba.core import cgutils, types
 
-from posto_stream.model.coefficients import ATAN, COS, EXP, FAR_QUANTILE, LOG, NEAR_QUANTILE, NORMAL_TAIL, SIN
+from posto_stream.model import coefficients as fits
 from posto_stream.model.jit import bits_of, float_of, fma, inlined, instruction, select
 
 TRIG_LIMIT = 2.0**40
@@ -29,13 +30,17 @@ _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 @instruction
 def _polynomial(typing_context: Any, x: Any, coefficients: Any) -> Any:
-    """Horner's rule, unrolled."""
+    """Horner's rule, unrolled. A long one runs as interleaved chains, which the processor overlaps."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total = builder.extract_value(arguments[1], 0)
-        for index in range(1, len(coefficients)):
-            total = builder.fma(total, arguments[0], builder.extract_value(arguments[1], index))
-        return total
+        def horner(x: Any, terms: list[Any]) -> Any:
+            if len(terms) > 8:
+                square = builder.fmul(x, x)
+                odd, even = horner(square, terms[1::2]), horner(square, terms[::2])
+                return builder.fma(odd, x, even)
+            return reduce(lambda total, term: builder.fma(total, x, term), reversed(terms))
+
+        return horner(arguments[0], cgutils.unpack_tuple(builder, arguments[1])[::-1])
 
     return types.float64(types.float64, coefficients), generate
 
@@ -47,8 +52,8 @@ def _quarter_turns(x: float) -> tuple[int, float, float]:
     back = _ROUNDER - rounded
     r = fma(back, _HALF_PI_LAST, fma(back, _HALF_PI_REST, fma(back, _HALF_PI, x)))
     square = r * r
-    sine = select(x == 0, x, fma(r * square, _polynomial(square, SIN), r))
-    return bits_of(rounded), sine, fma(square, _polynomial(square, COS), 1.0)
+    sine = select(x == 0, x, fma(r * square, _polynomial(square, fits.SIN), r))
+    return bits_of(rounded), sine, fma(square, _polynomial(square, fits.COS), 1.0)
 
 
 @inlined
@@ -90,7 +95,7 @@ def _doublings(x: float) -> tuple[int, float]:
     rounded = fma(x, 1 / _LN2, _ROUNDER)
     back = _ROUNDER - rounded
     r = fma(back, _LN2_REST, fma(back, _LN2, x))
-    return bits_of(rounded) - _ROUNDER_BITS, fma(r * r, _polynomial(r, EXP), r)
+    return bits_of(rounded) - _ROUNDER_BITS, fma(r * r, _polynomial(r, fits.EXP), r)
 
 
 @inlined
@@ -137,7 +142,7 @@ def _log_of_normal(x: float, doublings: float) -> float:
     # log(1 + excess) = 2 atanh(s), and 2s = excess - s * excess.
     s = excess / (2.0 + excess)
     square = s * s
-    rest = fma(s, fma(square, _polynomial(square, LOG), -excess), doublings * _LN2_REST)
+    rest = fma(s, fma(square, _polynomial(square, fits.LOG), -excess), doublings * _LN2_REST)
     return fma(doublings, _LN2, excess + rest)
 
 
@@ -154,7 +159,7 @@ def atan2(y: float, x: float) -> float:
     small, large = select(steep, abs(x), abs(y)), select(steep, abs(y), abs(x))
     ratio = select(small == large, select(large == 0, 0.0, 1.0), small / large)
     square = ratio * ratio
-    angle = fma(ratio * square, _polynomial(square, ATAN), ratio)
+    angle = select(ratio == 1, math.pi / 4, fma(ratio * square, _polynomial(square, fits.ATAN), ratio))
     left = bits_of(x) < 0
     turns = select(steep, 1.0, select(left, 2.0, 0.0))
     angle = fma(turns, _HALF_PI, fma(turns, _HALF_PI_REST, select(steep != left, -angle, angle)))
@@ -173,20 +178,31 @@ def normal_cdf(z: float) -> float:
     inverse = 1.0 / (size + 4.0)
     square = size * size
     bell = exp(-0.5 * square) * fma(-0.5, fma(size, size, -square), 1.0)  # with what the square lost
-    tail = bell * (inverse * _polynomial(fma(-8.0, inverse, 1.0), NORMAL_TAIL))
+    tail = bell * (inverse * _polynomial(fma(-8.0, inverse, 1.0), fits.NORMAL_TAIL))
     return select(z > 0, 1.0 - tail, tail)
+
+
+@inlined
+def rough_normal_tail(z: float) -> float:
+    """P(Z > |z|) at a third of the cost: smooth, decreasing, and within 2e-8 (relative) up to |z| = 8.3."""
+    size = select(abs(z) > 20.0, 20.0, abs(z))
+    root = fma(size, _polynomial(size, fits.ROUGH_TAIL), 1.0)
+    for _ in range(5):
+        root *= root
+    return 0.5 / root
 
 
 @inlined
 def near_normal_quantile(p: float) -> float:
     w = -_log_of_normal(p * (1.0 - p), 2.0)
-    return fma(2.0, p, -1.0) * _polynomial(w - 4.0, NEAR_QUANTILE)
+    return fma(2.0, p, -1.0) * _polynomial(w - 4.0, fits.NEAR_QUANTILE)
 
 
 @inlined
 def normal_quantile(p: float) -> float:
-    """The inverse of `normal_cdf`, to a relative error of 2e-15."""
+    """The inverse of `normal_cdf`, to a relative error of 1e-14."""
     spread = fma(2.0, p, -1.0)
     w = -log(4.0 * p * (1.0 - p))
-    far = select(w == math.inf, w, math.sqrt(w) * _polynomial(_log_of_normal(w, 0.0) - 4.375, FAR_QUANTILE))
+    root = math.sqrt(w)
+    far = root * _polynomial(1.0 / math.sqrt(root) - 0.375, fits.FAR_QUANTILE)
     return select(w < 8.0, near_normal_quantile(p), spread * far)
