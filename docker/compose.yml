@@ -35,13 +35,13 @@ services:
   monitor:
     <<: *posto
     command: [run, /etc/posto/monitor.toml]
-    ports: ["127.0.0.1:9464:9464"]
+    ports: ["127.0.0.1:9470:9470"]
     volumes:
       - ./monitor.toml:/etc/posto/monitor.toml:ro
       - state:/var/lib/posto
       - cache:/var/cache/posto
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9464/healthz')"]
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9470/healthz')"]
       interval: 15s
       start_period: 60s
 

@@ -9,4 +9,4 @@ alerting:
 scrape_configs:
   - job_name: posto-stream # PostoMonitorDown looks for this name
     static_configs:
-      - targets: ["monitor:9464"]
+      - targets: ["monitor:9470"]

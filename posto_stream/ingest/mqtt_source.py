@@ -82,7 +82,7 @@ class MqttSource:
             self._unacknowledged.clear()
 
     def _on_message(self, client: Any, userdata: Any, message: MQTTMessage) -> None:
-        payload, topic = message.payload, message.topic
+        payload, topic = bytes(message.payload), message.topic
         wanted = not _OWN_EVENT.match(payload)
         receipt = None
         if message.qos:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
@@ -34,6 +34,7 @@ class Subscription:
         self._version_5 = version_5
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[Exception] = self._loop.create_future()
+        self._socket: Any = None
         self._descriptor = -1
         self._accepted = self._paused = self._leaving = False
         self._received = 0
@@ -60,7 +61,7 @@ class Subscription:
 
         client = self._client
         await in_daemon_thread(self._connect)
-        self._socket: Any = client.socket()
+        self._socket = cast(Any, client.socket())
         if self._socket is None:
             raise ConnectionError("the broker closed the connection")
         self._socket.setsockopt(*NO_DELAY)
@@ -71,7 +72,7 @@ class Subscription:
         client.on_socket_register_write = lambda *_: self._loop.add_writer(
             self._descriptor, client.loop_write
         )
-        client.on_socket_unregister_write = lambda *_: self._loop.remove_writer(self._descriptor)
+        client.on_socket_unregister_write = self._stop_writing
         deadline = self._loop.time() + CONNECT_SECONDS
         try:
             self._loop.add_reader(self._descriptor, self._read)
@@ -162,6 +163,9 @@ class Subscription:
     def _end(self, error: Exception) -> None:
         if not self._ended.done():
             self._ended.set_result(error)
+
+    def _stop_writing(self, *_: object) -> None:
+        self._loop.remove_writer(self._descriptor)
 
     def _unwatch(self) -> None:
         if self._descriptor >= 0:

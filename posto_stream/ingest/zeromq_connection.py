@@ -20,7 +20,7 @@ from posto_stream.ingest.waiting import in_daemon_thread, stop
 
 _MISSED_HEARTBEATS = 3
 _RETRY_SECONDS = 0.25
-_FAILURES = {
+_FAILURES: dict[int, str] = {
     zmq.EVENT_DISCONNECTED: "the connection was closed",
     zmq.EVENT_CONNECT_RETRIED: "nothing is listening",
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "the CURVE key is not allowed",
@@ -61,7 +61,7 @@ class ZeromqConnection:
             self._authenticator = AsyncioAuthenticator(self._context)
             self._authenticator.configure_curve_callback("*", self._allowed)
             self._authenticator.start()
-        self._socket = opened = self._context.socket(self._kind, socket_class=zmq.Socket)
+        self._socket = opened = zmq.Socket(self._context, self._kind)
         host = self._endpoint.host
         for option, value in (self._settings | {zmq.IPV6: ":" in host} | settings).items():
             opened.set(option, value)

@@ -5,11 +5,14 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
+from itertools import groupby
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.rule import Rule
-from rich.table import Table
+from rich.segment import Segment, SegmentLines
+from rich.style import Style
 from rich.text import Text
 
 from posto_stream.errors import printable
@@ -17,7 +20,8 @@ from posto_stream.events import Alarm, Event, Incident, Outcome, Reject, Verdict
 from posto_stream.publish.board import ENDINGS, StreamState
 from posto_stream.publish.lines import number, percent, plain_line, step
 
-_BARS = "▁▂▃▄▅▆▇█"
+_MARKS = {"▼": "red", "│": "red", "·": "yellow"}
+_BARS = " ▁▂▃▄▅▆▇█"
 _HISTORY = 160
 _COLOURS: dict[Outcome, str] = {"UNSAFE": "red", "UNKNOWN": "yellow", "SAFE": "green"}
 _CAUSES = {
@@ -82,23 +86,23 @@ def entry_for(entry: Event | str) -> Text:
     return _line((plain_line(entry), style))
 
 
-def sparkline(margins: Sequence[float], width: int, rows: int = 1) -> list[Text]:
-    """The latest margins as bars from the limit up. One beyond the limit is a full red bar."""
+def sparkline(margins: Sequence[float], width: int, rows: int = 1) -> list[list[Segment]]:
+    """The latest margins as bars from the limit up, with ▼ for one beyond it and · for an unknown one."""
     shown = margins[-width:] if width > 0 else []
     top = max((margin for margin in shown if 0 < margin < math.inf), default=1.0)
-    lines = [_line() for _ in range(rows)]
-    for margin in shown:
-        for row, line in enumerate(reversed(lines)):
-            if not math.isfinite(margin):
-                line.append(" " if row else "·", "yellow")
-            elif margin < 0:
-                line.append("█" if rows > 1 else "▼", "red")
-            else:
-                eighths = max(1, round(margin / top * 8 * rows)) - 8 * row
-                line.append(_BARS[min(eighths, 8) - 1] if eighths > 0 else " ")
-    for line in lines:
-        line.style = "green"
-    return lines
+
+    def mark(margin: float, row: int) -> str:
+        if not math.isfinite(margin):
+            return " " if row else "·"
+        if margin < 0:
+            return "│" if row else "▼"
+        return _BARS[min(8, max(0, (round(margin / top * 8 * rows) or 1) - 8 * row))]
+
+    lines = ([mark(margin, row) for margin in shown] for row in reversed(range(rows)))
+    return [
+        [Segment("".join(run), Style.parse(colour or "green")) for colour, run in groupby(line, _MARKS.get)]
+        for line in lines
+    ]
 
 
 def _single(name: str, state: ShownStream, width: int) -> list[RenderableType]:
@@ -131,9 +135,10 @@ def _single(name: str, state: ShownStream, width: int) -> list[RenderableType]:
         lines.append(_line(_label("property"), _word(now), facts, "  pending" if each.pending else ""))
     margins = list(state.margins)[-max(1, width - 10) :]
     finite = [margin for margin in margins if math.isfinite(margin)]
-    extent = f"  (from {number(min(finite))} to {number(max(finite))} below)" if finite else ""
+    extent = f"  (from {number(min(finite))} to {number(max(finite))} in the chart)" if finite else ""
     lines.append(_line(_label("margin"), number(last.margin), (extent, "dim")))
-    return lines + [_line(_label(""), row) for row in sparkline(margins, width - 10, rows=3)]
+    bars = sparkline(margins, width - 10, rows=3)
+    return lines + [SegmentLines([[Segment(" " * 10), *row]], new_lines=True) for row in bars]
 
 
 def _fleet(streams: dict[str, ShownStream], width: int, room: int) -> list[RenderableType]:
@@ -145,7 +150,7 @@ def _fleet(streams: dict[str, ShownStream], width: int, room: int) -> list[Rende
     worst = heapq.nsmallest(max(1, room - 2), streams.items(), key=_worst_first)
     if len(worst) < len(streams):
         summary.append(f"  (the worst {len(worst)})", "dim")
-    name_width = min(max(6, *(Text(printable(name)).cell_len for name, _ in worst)), max(6, width // 4))
+    name_width = min(max(6, *(cell_len(printable(name)) for name, _ in worst)), max(6, width // 4))
     widths = {
         "stream": name_width,
         "now": 7,
@@ -153,40 +158,44 @@ def _fleet(streams: dict[str, ShownStream], width: int, room: int) -> list[Rende
         "risk": 6,
         "margin": 9,
         "so far": 7,
-        "t": 7,
+        "t": 8,
         "heard": 5,
     }
     while len(widths) > 2 and sum(widths.values()) + len(widths) > width + 1:
         widths.popitem()
     spare = min(60, width - sum(widths.values()) - len(widths))
+    # Segments, since rich takes over a millisecond to lay out each row of a table.
+    rows = [_row({title: (title, "dim") for title in widths}, widths)]
     if spare >= 8:
-        widths["margins"] = spare
-    table = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False, header_style="dim")
-    for title, size in widths.items():
-        right = title in ("risk", "margin", "t", "heard")
-        table.add_column(title, width=size, no_wrap=True, justify="right" if right else "left")
+        rows[0].append(Segment("margins", Style.parse("dim")))
     for name, state in worst:
-        cells = _cells(name, state, spare)
-        table.add_row(*(cells.get(title, "") for title in widths))
-    return [summary, table]
+        spark = sparkline(list(state.margins), spare)[0] if spare >= 8 else []
+        rows.append(_row(_cells(name, state), widths) + spark)
+    return [summary, SegmentLines(rows, new_lines=True)]
 
 
-def _cells(name: str, state: ShownStream, spark_width: int) -> dict[str, Text | str]:
-    why = state.status or (state.cause if state.now != "SAFE" else None) or ""
-    cells: dict[str, Text | str] = {
-        "stream": _line(printable(name)),
-        "now": _word(state.now),
-        "why": why.replace("_", " "),
-        "so far": _word(state.verdict),
-        "margins": sparkline(list(state.margins), spark_width)[0],
-    }
+def _row(cells: dict[str, tuple[str, str]], widths: dict[str, int]) -> list[Segment]:
+    row = []
+    for title, width in widths.items():
+        text, style = cells.get(title, ("", ""))
+        if cell_len(text) > width:
+            text = set_cell_size(text, width - 1) + "…"
+        text = text.rjust(width) if title in ("risk", "margin", "t", "heard") else set_cell_size(text, width)
+        row.append(Segment(text + " ", Style.parse(style)))
+    return row
+
+
+def _cells(name: str, state: ShownStream) -> dict[str, tuple[str, str]]:
+    why = state.status or (state.cause if state.now != "SAFE" else None) or ("incident" if state.open else "")
+    texts = {"stream": printable(name), "why": why.replace("_", " ")}
     if (last := state.last) and state.heard_at:
         age = time.time() - state.heard_at
         heard = f"{age:.0f}s" if age < 120 else f"{age / 60:.0f}m" if age < 7200 else f"{age / 3600:.0f}h"
-        cells |= {"t": step(last.t), "heard": heard}
+        texts |= {"t": step(last.t), "heard": heard}
         if not state.status:
-            cells |= {"risk": percent(last.risk_now), "margin": number(last.margin)}
-    return cells
+            texts |= {"risk": percent(last.risk_now), "margin": number(last.margin)}
+    outcomes = {"now": _word(state.now), "so far": _word(state.verdict)}
+    return {title: (text, "") for title, text in texts.items()} | outcomes
 
 
 def _worst_first(item: tuple[str, ShownStream]) -> tuple[list[float], str]:
@@ -201,9 +210,9 @@ def _label(text: str) -> tuple[str, str]:
     return f"{text:<10}", "dim"
 
 
-def _word(outcome: Outcome) -> Text:
-    return Text(outcome, f"bold {_COLOURS[outcome]}")
+def _word(outcome: Outcome) -> tuple[str, str]:
+    return outcome, f"bold {_COLOURS[outcome]}"
 
 
-def _badge(outcome: Outcome) -> Text:
-    return Text(f" {outcome} ", f"bold reverse {_COLOURS[outcome]}")
+def _badge(outcome: Outcome) -> tuple[str, str]:
+    return f" {outcome} ", f"bold reverse {_COLOURS[outcome]}"

@@ -1,6 +1,8 @@
 import math
+import re
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 from prometheus_client import generate_latest
@@ -139,3 +141,10 @@ def test_health_and_readiness(monkeypatch):
 def test_a_port_that_is_taken_is_an_input_error():
     with socket.create_server((LOOPBACK, 0)) as taken, pytest.raises(InputError, match="already in use"):
         Metrics().serve(*taken.getsockname(), bool)
+
+
+def test_the_operations_page_lists_every_metric():
+    page = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    metrics = after(verdict(now="UNKNOWN", cause="mismatch"), incident("opened"), RICH)
+    names = {family.name + "_total" * (family.type == "counter") for family in metrics.collect()}
+    assert names <= set(re.findall(r"`(posto_\w+)`", page))

@@ -84,7 +84,7 @@ def test_a_flood_of_rejects_hides_no_incident():
 
 
 def test_the_sparkline_marks_violations_and_unknowns():
-    assert sparkline([9, 1, 0.5, 0, -1, math.nan], 5)[0].plain == "█▄▁▼·"
+    assert "".join(run.text for run in sparkline([9, 1, 0.5, 0, -1, math.nan], 5)[0]) == "█▄▁▼·"
 
 
 def test_a_risk_never_rounds_to_none_or_to_certainty():
