@@ -65,7 +65,7 @@ def fleet_messages(vehicles: int, seed: int) -> Iterator[Message]:
 
 async def demo(folder: Path, display: Display, seed: int, confidence: float | None, speed: float) -> int:
     model, log = folder / "jet.json", folder / "jet.jsonl"
-    records = [each for each in flight("jet", 0.95, 0.95, random.Random(1), 320) if each.t not in DROPOUT]
+    records = [each for each in flight("jet", 0.96, 0.96, random.Random(1), 320) if each.t not in DROPOUT]
     folder.mkdir(parents=True, exist_ok=True)
     model.write_text(json.dumps(MODEL, indent=2) + "\n")
     write_log(log, records)

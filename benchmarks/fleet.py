@@ -1,0 +1,111 @@
+"""A thousand streams in one process, fairness under a flood, and Dask workers."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+
+from benchmarks.harness import Figure
+from benchmarks.service import listener, program
+from tests.service.running import Process, jet_model, jet_payloads
+
+FLOOD = """
+import sys, time, zmq
+socket = zmq.Context().socket(zmq.PUSH)
+socket.connect(f"tcp://127.0.0.1:{sys.argv[1]}")
+started, rate = time.monotonic(), float(sys.argv[2])
+for sent in range(0, 10**9, 20):
+    time.sleep(max(started + sent / rate - time.monotonic(), 0))
+    for t in range(sent, sent + 20):
+        socket.send(b'{"stream":"flood","t":%d,"state":{"x":[0.15,0.21],"y":[0.6,0.66]}}' % (1000 + 200 * t))
+"""
+
+
+def fleet_payloads(streams: int, each: int, **options) -> list[bytes]:
+    logs = [jet_payloads(each, f"jet-{number}", seed=number, **options) for number in range(streams)]
+    return [payload for moment in zip(*logs, strict=True) for payload in moment]
+
+
+def memory(service: Process) -> float:
+    return psutil.Process(service.process.pid).memory_info().rss / 1e6
+
+
+@contextmanager
+def served(folder: Path, config: str, *arguments: object) -> Iterator[tuple[Process, Callable[[], bytes]]]:
+    """A service, and a way to get its next verdict."""
+    (folder / "run.toml").write_text(config)
+    with listener() as (events, port):
+
+        def next_verdict() -> bytes:
+            while not (event := events.recv()).startswith(b'{"type":"verdict"'):
+                pass
+            return event
+
+        given = (folder / "run.toml", "--model", jet_model(folder), "--sink", f"zmq+push://127.0.0.1:{port}")
+        with Process(folder, *given, *arguments, stdout=subprocess.DEVNULL) as service:
+            yield service, next_verdict
+
+
+def throughput(folder: Path, payloads: list[bytes], *arguments: object) -> tuple[float, float]:
+    """Records a second, and the megabytes that they took, once every worker is warm."""
+    with served(folder, "[limits]\nshed = false", *arguments) as (service, next_verdict):
+        service.send(*(jet_payloads(1, name)[0] for name in "ab"))
+        next_verdict(), next_verdict()
+        before, started = memory(service), time.perf_counter()
+        service.send(*payloads)
+        for _ in payloads:
+            next_verdict()
+        return len(payloads) / (time.perf_counter() - started), memory(service) - before
+
+
+def thousand_streams(folder: Path, each: int = 60) -> Iterator[Figure]:
+    fleet, megabytes = throughput(folder, fleet_payloads(1000, each))
+    single, _ = throughput(folder, fleet_payloads(1, 1000 * each))
+    yield Figure("1,000 Jet streams in one process", fleet, single, "records/s", "one stream", at_least=0.7)
+    yield Figure("Memory for each of them", megabytes / 1000, 4, "MB", "the allowance", at_most=1)
+
+
+def flood(folder: Path, rate: int = 20_000) -> Iterator[Figure]:
+    """Fifty streams at 4 records a second each. The flood's long gaps are far more than can be sampled."""
+    percentiles = []
+    for flooded in (True, False):
+        with served(folder, "") as (service, next_verdict), ExitStack() as stack:
+            service.send(*jet_payloads(1))
+            next_verdict()
+            if flooded:
+                stack.enter_context(program(sys.executable, "-c", FLOOD, service.port, rate))
+            seconds = []
+            for payload in fleet_payloads(50, 30):
+                started = time.perf_counter()
+                service.send(payload)
+                while b'"flood"' in next_verdict():
+                    pass
+                seconds.append(time.perf_counter() - started)
+                time.sleep(max(0.005 - seconds[-1], 0))
+            percentiles.append(1e3 * np.quantile(seconds, 0.99))
+    work = f"99th-percentile latency of 50 streams beside one that sends {rate:,} a second"
+    yield Figure(work, *percentiles, "ms", "without it", at_most=3)
+
+
+def two_workers(folder: Path) -> Iterator[Figure]:
+    payloads = fleet_payloads(16, 40, logged=0.005)
+    heavy = ("--confidence", 0.9995)
+    (one, _), (two, _) = (
+        throughput(folder, payloads, *heavy),
+        throughput(folder, payloads, *heavy, "--workers", 2),
+    )
+    yield Figure(
+        "Sampling-heavy streams on two Dask workers", two, one, "records/s", "one core", at_least=1.6
+    )
+
+
+def figures() -> Iterator[Figure]:
+    with TemporaryDirectory() as folder:
+        for part in (thousand_streams, flood, two_workers):
+            yield from part(Path(folder))
