@@ -9,6 +9,7 @@ import click
 from posto_stream.events import encode
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+POSITIVE = click.FloatRange(0, 1e300, min_open=True)
 
 seed = click.option("--seed", type=int, help="Fixes every random draw.  [default: 0]")
 confidence = click.option(
