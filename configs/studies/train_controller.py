@@ -1,7 +1,7 @@
 """Trains the Mountain Car controller: python configs/studies/train_controller.py [OUTPUT.h5]
 
 The motor is too weak to climb the hill, so the car must swing. The network learns from a rule: push along
-the velocity until the car has the energy to stand at the top, then brake. It needs the tensorflow extra.
+the velocity until the car has nearly the energy to reach the top, then brake. It needs the tensorflow extra.
 """
 
 import sys

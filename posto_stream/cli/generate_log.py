@@ -29,7 +29,7 @@ def command(
 
     \b
     Example:
-      posto-stream generateLog --model=configs/jet.json --log=logs/jet.lg --timestamp=2000 --prob=5 --dtlog=0.02
+      posto-stream generateLog --model=configs/jet.json --log=jet.lg --timestamp=2000 --prob=5 --dtlog=0.02
     """
     from posto_stream.analysis.posto_inputs import load_posto_model
     from posto_stream.analysis.simulations import make_log

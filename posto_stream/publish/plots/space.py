@@ -13,7 +13,7 @@ from posto_stream.publish.plots.timeline import Scene
 def save_pair_plot(scene: Scene, first: str, second: str, path: str | Path, title: str) -> None:
     """The scene's trajectories and records, with time upwards."""
     with canvas(path, title, 7, 6.6) as figure:
-        axes: Any = figure.add_axes((0, 0.06, 0.96, 0.9), projection="3d")
+        axes: Any = figure.add_axes((0, 0.06, 0.94, 0.9), projection="3d")
         if scene.paths:
             xs, ys = drawable(scene.paths[first].T), drawable(scene.paths[second].T)
             times = np.broadcast_to(np.transpose(scene.times), xs.shape)
@@ -30,6 +30,7 @@ def save_pair_plot(scene: Scene, first: str, second: str, path: str | Path, titl
             dots = "." if (boxes[:, 1] == boxes[:, 2]).all() else ""  # exact readings have no outline
             axes.plot(*map(strokes, outline), c=INK, lw=0.9, marker=dots, label="records")
         axes.set(xlabel=plain(first, 24), ylabel=plain(second, 24), zlabel="time" if scene.jumps else "step")
+        axes.zaxis.labelpad = 12
         axes.locator_params(nbins=5)
         axes.tick_params(labelsize=9)
         axes.view_init(elev=22, azim=-58)
