@@ -1,0 +1,104 @@
+"""Terms as a flat program on rows of lanes.
+
+A row has one value for each trajectory. A term that is read again later lives in a ring of memory rows,
+indexed by the step, so nothing is ever moved.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from posto_stream.logic.terms import Term
+
+_OPS = ("min", "max", "probe", "during", "neg", "copy", "since", "countdown", "report", "tick")
+MIN, MAX, PROBE, DURING, NEG, COPY, SINCE, COUNTDOWN, REPORT, TICK = range(len(_OPS))
+LENGTH = 12  # of an instruction: its op, three places (a result and two arguments), and two numbers
+
+
+class Place(NamedTuple):
+    """At step t, the row `first + (t - delay) % size`."""
+
+    first: int
+    size: int = 1
+    delay: int = 0
+
+
+class Code(NamedTuple):
+    program: np.ndarray
+    memory: np.ndarray  # as a run starts
+    scratch: int
+    kept: dict[Term, int]  # the memory row of each term that has one to itself
+
+
+def _needed(roots: Sequence[Term]) -> list[Term]:
+    found, waiting = set(), list(roots)
+    while waiting:
+        if (term := waiting.pop()) not in found:
+            found.add(term)
+            waiting.extend(term.args)
+    return sorted(found, key=lambda term: term.index)
+
+
+def _ring_sizes(terms: list[Term]) -> dict[tuple[Term, bool], int]:
+    """By the term that a ring holds, and what it holds before the run."""
+    sizes: dict[tuple[Term, bool], int] = {}
+    for term in terms:
+        if term.op == "earlier":
+            steps, before = term.detail
+            sizes[term.args[0], before] = max(steps + 1, sizes.get((term.args[0], before), 0))
+    return sizes
+
+
+def memory_rows(roots: Sequence[Term]) -> int:
+    return sum(_ring_sizes(_needed(roots)).values())
+
+
+def assemble(violations: Sequence[Term], others: Sequence[Term], probes: int) -> Code:
+    """Rows are probes, an output for each violation, memory (first of all the run's age) and scratch."""
+    terms = _needed([*violations, *others])
+    base, memory = probes + len(violations), [0.0]
+
+    def reserve(size: int, value: float) -> Place:
+        memory.extend([value] * size)
+        return Place(base + len(memory) - size, size)
+
+    rings = {
+        key: reserve(size, math.inf if key[1] else -math.inf) for key, size in _ring_sizes(terms).items()
+    }
+    places = {
+        term: reserve(1, -term.detail[0] * math.inf if term.op == "since" else 0.0)
+        for term in terms
+        if term.op in ("since", "countdown")
+    }
+    kept = {term: place.first - base for term, place in places.items()}
+    last_use = {arg: term for term in terms if term.op != "earlier" for arg in term.args}
+    program: list[float] = []
+    age, first_scratch, scratch, free = Place(base), base + len(memory), 0, []
+
+    def emit(op: str, result: Place, *args: Place, numbers: tuple[Any, ...] = ()) -> None:
+        first, second = (*args, age, age)[:2]
+        program.extend([_OPS.index(op), *result, *first, *second, *(*numbers, 0, 0)[:2]])
+
+    for term in terms:
+        own_rings = [rings[term, before] for before in (False, True) if (term, before) in rings]
+        if term.op == "earlier":
+            places[term] = rings[term.args[0], term.detail[1]]._replace(delay=term.detail[0])
+        else:
+            if term not in places and not own_rings and not free:
+                free.append(Place(first_scratch + scratch))
+                scratch += 1
+            if term not in places:
+                places[term] = own_rings.pop() if own_rings else free.pop()
+            args = [Place(term.detail[0])] if term.op == "probe" else [places[arg] for arg in term.args]
+            emit(term.op, places[term], *args, numbers=term.detail)
+        for ring in own_rings:
+            emit("copy", ring, places[term])
+        for output, violation in enumerate(violations, probes):
+            if violation is term:
+                emit("report", Place(output), places[term])
+        ended = {arg for arg in (*term.args, term) if last_use.get(arg, arg) is term}
+        free += sorted(places[arg] for arg in ended if places[arg].first >= first_scratch)
+    emit("tick", age)
+    return Code(np.array([len(program) + 1, *program], dtype=np.float64), np.array(memory), scratch, kept)
