@@ -62,9 +62,17 @@ FITS = {
     ),
 }
 
+
+def show(name, meaning, numbers):
+    words = [f"{float(number)!r}," for number in numbers]
+    lines = "".join(f"    {' '.join(words[i : i + 4])}\n" for i in range(0, len(words), 4))
+    print(f"# {meaning}\n{name} = (\n{lines})")
+
+
 if __name__ == "__main__":
     print('"""Polynomials, highest power first. Written by tools/fit_coefficients.py."""\n\n# fmt: off')
     for name, (meaning, function, interval, terms) in FITS.items():
-        words = [f"{float(c)!r}," for c in mp.chebyfit(function, interval, terms)]
-        lines = "".join(f"    {' '.join(words[i : i + 4])}\n" for i in range(0, terms, 4))
-        print(f"# {meaning}\n{name} = (\n{lines})")
+        show(name, meaning, mp.chebyfit(function, interval, terms))
+    with mp.workprec(1400):
+        digits = [int(mp.ldexp(2 / mp.pi, 48 * place)) % 2**48 for place in range(26)]
+    show("TWO_OVER_PI", "The digits of 2 / pi in base 2^48, from the units on", digits)

@@ -8,13 +8,18 @@ import math
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from numba.core import cgutils, types
 
 from posto_stream.model import coefficients as fits
 from posto_stream.model.jit import bits_of, float_of, fma, inlined, instruction, select
 
+Triple = tuple[float, float, float]
+
 TRIG_LIMIT = 2.0**40
-"""`sin`, `cos` and `tan` hold for |x| < TRIG_LIMIT, infinities and NaN. Their `_any` forms always hold."""
+"""`sin`, `cos` and `tan` hold for |x| < TRIG_LIMIT, infinities and NaN.
+
+Their `_any` forms give the same bits there and hold everywhere, at several times the cost."""
 
 NEAR_SPREAD = 0.9998
 """`near_normal_quantile` gives the bits of `normal_quantile` wherever |2p - 1| < NEAR_SPREAD."""
@@ -45,48 +50,106 @@ def _polynomial(typing_context: Any, x: Any, coefficients: Any) -> Any:
     return types.float64(types.float64, coefficients), generate
 
 
+@instruction
+def _five_digits(typing_context: Any, digits: Any, first: Any) -> Any:
+    """digits[first : first + 5], by a shift for each bit of `first`, since a look-up would not vectorise."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        row = cgutils.unpack_tuple(builder, arguments[0])
+        for bit in (16, 8, 4, 2, 1):
+            shifts = cgutils.is_true(builder, builder.and_(arguments[1], arguments[1].type(bit)))
+            row = [builder.select(shifts, row[min(i + bit, len(row) - 1)], row[i]) for i in range(bit + 4)]
+        return context.make_tuple(builder, signature.return_type, row)
+
+    return types.UniTuple(types.float64, 5)(digits, types.int64), generate
+
+
 @inlined
-def _quarter_turns(x: float) -> tuple[int, float, float]:
-    """With x = k pi/2 + r: an integer that ends in the bits of k, sin r and cos r."""
+def _reduced(x: float) -> tuple[int, float]:
+    """With x = k pi/2 + r: an integer that ends in the bits of k, and r."""
     rounded = fma(x, 2 / math.pi, _ROUNDER)
     back = _ROUNDER - rounded
     r = fma(back, _HALF_PI_LAST, fma(back, _HALF_PI_REST, fma(back, _HALF_PI, x)))
-    square = r * r
-    sine = select(x == 0, x, fma(r * square, _polynomial(square, fits.SIN), r))
-    return bits_of(rounded), sine, fma(square, _polynomial(square, fits.COS), 1.0)
+    return bits_of(rounded), select(x == 0, x, r)
 
 
 @inlined
-def sin(x: float) -> float:
-    k, sine, cosine = _quarter_turns(x)
+def _add_modulo_four(total: Triple, term: float) -> Triple:
+    """`total` is a multiple of 2^-46, one of 2^-94 and a rest, so only the last addition rounds."""
+    term = fma(-4.0, np.rint(0.25 * term), term)
+    high = (term + 96.0) - 96.0
+    middle = (term - high + 96 * 2.0**-48) - 96 * 2.0**-48
+    return total[0] + high, total[1] + middle, total[2] + (term - high - middle)
+
+
+@inlined
+def _add_product(total: Triple, a: float, b: float) -> Triple:
+    return _add_modulo_four(_add_modulo_four(total, a * b), fma(a, b, -(a * b)))
+
+
+@inlined
+def _reduced_any(x: float) -> tuple[int, float]:
+    """Payne and Hanek's method: only a few digits of 2/pi matter to x 2/pi modulo 4."""
+    first = ((((bits_of(x) >> 52) & 0x7FF) - 1029) * 1366) >> 16  # a division by 48
+    scaled = float_of(bits_of(x) - ((48 * first) << 52)) + 0.0 * x  # NaN unless x is finite
+    digits = _five_digits(fits.TWO_OVER_PI, first)
+    total = _add_product((0.0, 0.0, 0.0), scaled, digits[0])
+    total = _add_product(total, scaled * 2.0**-48, digits[1])
+    total = _add_product(total, scaled * 2.0**-96, digits[2])
+    total = _add_product(total, scaled * 2.0**-144, digits[3])
+    high, middle, low = _add_modulo_four(total, scaled * 2.0**-192 * digits[4])
+    rounded = high + _ROUNDER
+    high -= rounded - _ROUNDER
+    part = high + middle
+    low += middle - (part - high)
+    r = fma(part, _HALF_PI, fma(part, _HALF_PI_REST, low * _HALF_PI))
+    k, near_r = _reduced(x)
+    return select(abs(x) < TRIG_LIMIT, k, bits_of(rounded)), select(abs(x) < TRIG_LIMIT, near_r, r)
+
+
+@inlined
+def _sin(k: int, r: float) -> float:
+    """sin(k pi/2 + r)."""
+    square = r * r
+    sine = math.copysign(fma(r * square, _polynomial(square, fits.SIN), r), r)
+    cosine = fma(square, _polynomial(square, fits.COS), 1.0)
     return float_of(bits_of(select(k & 1, cosine, sine)) ^ ((k & 2) << 62))
 
 
 @inlined
+def sin(x: float) -> float:
+    k, r = _reduced(x)
+    return _sin(k, r)
+
+
+@inlined
 def cos(x: float) -> float:
-    k, sine, cosine = _quarter_turns(x)
-    return float_of(bits_of(select(k & 1, sine, cosine)) ^ (((k + 1) & 2) << 62))
+    k, r = _reduced(x)
+    return _sin(k + 1, r)
 
 
 @inlined
 def tan(x: float) -> float:
-    k, sine, cosine = _quarter_turns(x)
-    return select(k & 1, -cosine, sine) / select(k & 1, sine, cosine)
+    k, r = _reduced(x)
+    return _sin(k, r) / _sin(k + 1, r)
 
 
 @inlined
 def sin_any(x: float) -> float:
-    return sin(x) if abs(x) < TRIG_LIMIT else math.sin(x)
+    k, r = _reduced_any(x)
+    return _sin(k, r)
 
 
 @inlined
 def cos_any(x: float) -> float:
-    return cos(x) if abs(x) < TRIG_LIMIT else math.cos(x)
+    k, r = _reduced_any(x)
+    return _sin(k + 1, r)
 
 
 @inlined
 def tan_any(x: float) -> float:
-    return tan(x) if abs(x) < TRIG_LIMIT else math.tan(x)
+    k, r = _reduced_any(x)
+    return _sin(k, r) / _sin(k + 1, r)
 
 
 @inlined
@@ -108,8 +171,8 @@ def exp(x: float) -> float:
     # Arithmetic that underflows is very slow, so a sure zero is selected rather than computed.
     vanishes = x < -746.0
     k, excess = _doublings(select(vanishes, 0.0, select(x > 710.0, 710.0, x)))
-    half = k >> 1  # two factors reach both the subnormals and infinity
-    return select(vanishes, 0.0, (1.0 + excess) * _power_of_two(half) * _power_of_two(k - half))
+    root = _power_of_two(k >> 1)  # two factors reach both the subnormals and infinity
+    return select(vanishes, 0.0, fma(excess, root, root) * _power_of_two(k - (k >> 1)))
 
 
 @inlined

@@ -56,18 +56,18 @@ def spread(low, high, count=600, seed=0):
     return np.exp(random.uniform(math.log(low), math.log(high), count)) * random.choice([-1, 1], count)
 
 
-def near_quarter_turns():
+def near_quarter_turns(exponents):
     """The doubles that cancel most in the argument reduction, from the continued fraction of pi/2."""
-    with mpmath.workprec(300):
-        for exponent in range(-52, -12):
-            rest, (older, old) = mpmath.pi / 2 / 2**exponent, (0, 1)
+    with mpmath.workprec(1400):
+        for exponent in exponents:
+            rest, (older, old) = mpmath.ldexp(mpmath.pi / 2, -exponent), (0, 1)
             while (numerator := int(rest) * old + older) < 2**53:
                 older, old, rest = old, numerator, 1 / (rest - int(rest))
             yield old * 2.0**exponent
 
 
 EVEN = np.random.default_rng(1).uniform(-1, 1, 1500)
-ANGLES = [*EVEN * 10, *spread(1e-320, 1), *spread(1, TRIG_LIMIT), *near_quarter_turns()]
+ANGLES = [*EVEN * 10, *spread(1e-320, 1), *spread(1, TRIG_LIMIT), *near_quarter_turns(range(-52, -12))]
 ARGUMENTS = {
     "sin": ANGLES,
     "cos": ANGLES,
@@ -105,8 +105,9 @@ def test_any_forms_agree_below_the_limit_and_hold_beyond(name):
     function = getattr(vector_math, f"{name}_any")
     small = spread(1e-3, TRIG_LIMIT)
     np.testing.assert_array_equal(list(map(function, small)), in_a_loop(name, small))
-    huge = [TRIG_LIMIT, 1e22, -1e300, *spread(TRIG_LIMIT, 1e308, 100)]
+    huge = [TRIG_LIMIT, 1e22, -1e300, *spread(TRIG_LIMIT, 1.7e308), *near_quarter_turns(range(-12, 972))]
     assert worst_ulps(list(map(function, huge)), getattr(mpmath, name), huge) <= 4
+    np.testing.assert_array_equal(list(map(function, SPECIAL)), in_a_loop(name, SPECIAL))
 
 
 def test_atan2():
