@@ -78,7 +78,7 @@ def rejection(model, records, tries, random, score=None, *, settled=0, batch=20_
 
 
 def noise_free(model, records, count, random, score):
-    """Rejection from a box around the starts that are still valid, turned to fit them and drawn anew often."""
+    """Rejection from a box that is turned and shrunk, again and again, to fit the valid starts."""
     ranges = model.start_ranges(records[0])
     low, high = np.array(list(ranges.values())).T
 
@@ -182,7 +182,7 @@ class GridFilter:
 
 
 def assert_recomputes(model, counterexample, records):
-    """The counterexample follows from its noise, passes the records that it spans, and is unsafe as it says."""
+    """The counterexample follows from its noise, passes its records, and is unsafe where it says."""
     states, t0 = counterexample.states, counterexample.t0
     values = {name: path[0] for name, path in states.items()} | counterexample.parameters
     by_time = {record.t: record for record in records}

@@ -72,7 +72,9 @@ def _entry_folder(path: Path) -> Path | None:
             sources.add(imported)
             if PACKAGE / "model" / "jit.py" in _imports(imported):
                 pending.append(imported)
-    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    digest = hashlib.sha256(
+        repr((sys.version, numba.__version__, os.environ.get("NUMBA_BOUNDSCHECK"))).encode()
+    )
     for text in sorted(map(_source, sources)):
         digest.update(text)
     folder = root / "compiled" / f"{path.stem}-{digest.hexdigest()[:20]}"
@@ -120,7 +122,7 @@ class CodeCache(NullCache):
             target_context.refresh()
         return CompileResult._rebuild(target_context, *pickle.loads(payload))
 
-    def save_overload(self, sig: object, cres: CompileResult) -> None:
+    def save_overload(self, sig: object, cres: Any) -> None:
         if self._folder is None or cres.lifted or cres.library.has_dynamic_globals:
             return
         payload = dumps(cres._reduce())

@@ -34,8 +34,8 @@ def compiled(target: Any = None, /, **options: Any) -> Any:
     """`@compiled`, `@compiled(signature)` or `@compiled(option=...)`: cached, and free of the GIL."""
 
     def decorate(function: Callable[..., Any], signature: Any = target) -> Any:
-        defaults = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        dispatcher = numba.njit(**(defaults | options))(function)
+        defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        dispatcher: Any = numba.njit(**(defaults | options))(function)
         if is_jitted(dispatcher):  # not under NUMBA_DISABLE_JIT
             dispatcher._cache = CodeCache(function)
             if signature is not None:
@@ -55,7 +55,7 @@ def compiled_callback(signature: Any) -> Callable[[Callable[..., Any]], CFunc]:
     """A cached C function, whose `.address` compiled code can pass to `call_address`."""
 
     def decorate(function: Callable[..., Any]) -> CFunc:
-        callback = CFunc(function, sigutils.normalize_signature(signature), {}, {"error_model": "numpy"})
+        callback: Any = CFunc(function, sigutils.normalize_signature(signature), {}, {"error_model": "numpy"})
         callback._cache = CodeCache(function)
         callback.compile()
         return callback
