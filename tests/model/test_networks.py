@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import h5py
@@ -37,7 +38,7 @@ def keras_2_file(path, kind="Dense", weights=WEIGHTS, **settings):
 
 def random_stack(sizes, activation):
     rng = np.random.default_rng(1)
-    shapes = zip(sizes, sizes[1:], strict=False)
+    shapes = pairwise(sizes)
     return tuple(
         Layer(rng.normal(size=shape), rng.normal(size=shape[1]), activation, 0.3) for shape in shapes
     )

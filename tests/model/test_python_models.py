@@ -75,7 +75,8 @@ def test_faults_get_a_message(step, message):
 @pytest.mark.parametrize(
     ("method", "arguments"),
     [
-        ("random", ()), ("uniform", (1, 3)), ("normal", (1, 3)), ("standard_normal", ()), ("lognormal", (0, 2)),
+        ("random", ()), ("uniform", (1, 3)), ("normal", (1, 3)), ("standard_normal", ()),
+        ("lognormal", (0, 2)),
         ("exponential", (3,)), ("standard_exponential", ()), ("integers", (-2, 3)), ("integers", (4,)),
         ("choice", ([1, 5, 7],)), ("laplace", (1, 2)), ("standard_t", (3,)), ("gamma", (2, 3)),
         ("beta", (2, 5)), ("poisson", (3,)), ("binomial", (9, 0.2)),
