@@ -14,7 +14,7 @@ from posto_stream.logic.polyhedron import MAX_FACES
 from posto_stream.logic.timelines import Steps, Times
 from posto_stream.logic.traces import Evaluation
 from posto_stream.model.expression import Node
-from posto_stream.model.margins import TIE
+from posto_stream.model.margins import TIE, plain_name
 from posto_stream.model.parser import parse
 
 Array = np.ndarray
@@ -91,7 +91,7 @@ def shown(signed: Array) -> Array:
 
 @lru_cache(maxsize=256)
 def _reads(probe: Node) -> set[str]:
-    return {name.partition(" ")[0] for name in probe.names()}
+    return {plain_name(name) for name in probe.names()}
 
 
 def _column(name: str, values: ArrayLike) -> Array:

@@ -41,6 +41,11 @@ def signed(condition: Node) -> Node:
     return Node("+" if op in ("<=", ">=") else "-", (distance, number(TIE)))
 
 
+def plain_name(name: str) -> str:
+    """The name that `signed` made another from, or else the name itself."""
+    return name.removesuffix(_HOLDS)
+
+
 def signed_definition(name: str, definitions: Mapping[str, Node]) -> Node | None:
     """What a name made by `signed` stands for, or None for any other name.
 
