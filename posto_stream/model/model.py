@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from posto_stream.errors import InputError, suggestion
 from posto_stream.events import Limit
@@ -28,6 +28,18 @@ class Distribution(NamedTuple):
     kind: Literal["uniform", "normal", "student_t", "exponential", "choice"]
     values: tuple[float, ...]
     weights: tuple[float, ...] = ()
+
+    @property
+    def support(self) -> Interval:
+        """The least and the greatest value."""
+        if self.kind in ("uniform", "choice"):
+            return self.values[0], self.values[-1]
+        if self.kind == "normal" and not self.values[1]:
+            return self.values[0], self.values[0]
+        return 0.0 if self.kind == "exponential" else -float("inf"), float("inf")
+
+    def __str__(self) -> str:
+        return f"{self.kind}({', '.join(f'{value:g}' for value in self.values)})"
 
 
 class Constraint(NamedTuple):
@@ -77,6 +89,14 @@ class Model:
     constraints: tuple[Constraint, ...] = ()
     properties: Mapping[str, Property] = field(default_factory=dict)
     step_seconds: float | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "caches"}
+
+    @cached_property
+    def caches(self) -> dict[str, Any]:
+        """For what is compiled from this model, so that both go away together."""
+        return {}
 
     @cached_property
     def declared(self) -> frozenset[str]:
