@@ -65,6 +65,9 @@ class Counterexample(Message, frozen=True):
     inputs: dict[str, list[float]] = {}
     clock: list[float] | None = None
     times: list[float] | None = None  # on the sender's clock
+    seeds: tuple[
+        tuple[int, int], ...
+    ] = ()  # for a Python model: each step where it was seeded, and with what
     records: tuple[Box, ...] = ()
     limits: tuple[Limit, ...] = ()
     format: int = 0

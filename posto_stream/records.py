@@ -7,6 +7,12 @@ from msgspec import Struct
 
 DEFAULT_STREAM = "default"
 
+ROUNDING = 1e-9
+"""How far, relative to its size or to 0.001, a trajectory may miss a reading that has no width."""
+
+GAUSSIAN_REACH = 6
+"""How many deviations a trajectory may stray from a reading with a Gaussian error."""
+
 Interval = tuple[float, float]
 Reading = float | Interval
 

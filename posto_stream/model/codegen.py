@@ -11,7 +11,7 @@ from typing import NamedTuple
 from posto_stream.model.expression import COMPARISONS
 from posto_stream.model.program import Program, Stores
 
-STEP, LOOK, OBSERVE = 1, 2, 4
+STEP, LOOK, OBSERVE, EXPLAIN = 1, 2, 4, 8
 
 _INLINE = {
     "number": "{detail!r}",
@@ -38,7 +38,7 @@ _INLINE = {
     "negative_nan": "select({0} < 0.0, np.nan, {0})",
 }
 _TRIGONOMETRIC = ("sin", "cos", "tan")
-_STAGED = {
+STAGED = {
     **{
         name: f"vector_math.{name}"
         for name in (*_TRIGONOMETRIC, "exp", "log", "sinh", "tanh", "atan", "atan2")
@@ -76,7 +76,7 @@ class Source(NamedTuple):
 def generate(program: Program, width: int, networks: Mapping[str, NetworkPlace]) -> Source:
     """The kernel keeps its temporary rows from `program.row_count` on."""
     writer = _Writer(program, width, networks)
-    passes = {STEP: program.step, LOOK: program.look, OBSERVE: program.observe}
+    passes = {STEP: program.step, LOOK: program.look, OBSERVE: program.observe, EXPLAIN: program.explain}
     body = [line for flag, stores in passes.items() if stores for line in writer.one_pass(flag, stores)]
     constants = sorted({value.detail for value in program.graph.values if value.op == "constant"})  # type: ignore[type-var]
     lines = [
@@ -92,7 +92,7 @@ def generate(program: Program, width: int, networks: Mapping[str, NetworkPlace])
 
 
 def _function_name(op: str) -> str:
-    return _STAGED[op].partition(".")[2] + "_rows"
+    return STAGED[op].partition(".")[2] + "_rows"
 
 
 def _row_function(op: str, arity: int, width: int) -> str:
@@ -105,13 +105,13 @@ def _row_function(op: str, arity: int, width: int) -> str:
         "    wide_vectors()",
         "    huge = 0",
         "    for i in range(lanes):",
-        f"        {result} = {_STAGED[op]}({arguments})",
+        f"        {result} = {STAGED[op]}({arguments})",
     ]
     if op in _TRIGONOMETRIC:
         lines += [
             f"        huge += abs({arguments}) >= vector_math.TRIG_LIMIT",
             "    for i in range(lanes if huge else 0):",
-            f"        {result} = {_STAGED[op]}_any({arguments})",
+            f"        {result} = {STAGED[op]}_any({arguments})",
         ]
     return "\n".join(lines) + "\n"
 
@@ -130,7 +130,7 @@ class _Writer:
         for position in self.graph.needed(stores.values()):
             op, args, _ = values[position]
             stage[position] = max((stage[arg] for arg in args), default=0)
-            if op in _STAGED or op == "network":
+            if op in STAGED or op == "network":
                 staged.setdefault(stage[position], []).append(position)
                 stage[position] += 1
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from posto_stream.model.codegen import LOOK, OBSERVE, STEP
+from posto_stream.model.codegen import EXPLAIN, LOOK, OBSERVE, STEP
 from posto_stream.model.distributions import draw_step
 from posto_stream.model.jit import bits_of, call_address, compiled, inlined, wide_vectors
 from posto_stream.model.randomness import seed_lanes
@@ -142,7 +142,7 @@ def run_block(
     if chain and plan.input_count:
         _set_inputs(plan, work, lanes, leg, 2 + plan.input_count)
         call_address(plan.address, work, shared, lanes, LOOK, end, end)
-    call_address(plan.address, work, shared, lanes, OBSERVE, end, end)
+    call_address(plan.address, work, shared, lanes, OBSERVE if steps else OBSERVE | EXPLAIN, end, end)
     return sample
 
 

@@ -58,6 +58,12 @@ class Watcher(Protocol):
     def program(self) -> np.ndarray: ...
     @property
     def address(self) -> int: ...
+    @property
+    def reach(self) -> tuple[float, ...]:
+        """For each output, how many steps before a violation its counterexample must start."""
+
+    def pending(self, memory: np.ndarray, t: int | float) -> Any:
+        """For each output, whether any trajectory has an obligation open."""
 
 
 class Kernel:

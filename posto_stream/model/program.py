@@ -14,11 +14,12 @@ Stores = dict[int, int]
 
 
 class Program:
-    """Three passes over a block of trajectories.
+    """Four passes over a block of trajectories.
 
     step     takes the state one step on; a chain takes one jump, unless that would pass `until`
     look     lowers the margin to the new state's, and computes the probes
     observe  computes the definitions that a record may observe
+    explain  computes each constraint's own margin, if there are several
     """
 
     def __init__(self, model: Model, probes: Sequence[Node]) -> None:
@@ -46,7 +47,12 @@ class Program:
             self.rows[name] = next(free)
             self.observe[self.rows[name]] = graph.of(Node("name", name=name))
         self.step = self._jump() if model.transitions else self._equations()
-        self.look: Stores = {self.margin_row: self._margin()}
+        margins = [graph.of(signed(Node("not", (unsafe,)))) for _, unsafe in model.constraints]
+        self.look: Stores = {self.margin_row: self._least(margins)}
+        self.constraint_rows = [next(free) for _ in margins]
+        self.explain: Stores = (
+            dict(zip(self.constraint_rows, margins, strict=True)) if len(margins) > 1 else {}
+        )
         self.probe_rows = [next(free) for _ in probes]
         for row, probe in zip(self.probe_rows, probes, strict=True):
             lagged = {name.partition(" ")[0] for name in probe.names()} & model.noisy
@@ -93,13 +99,12 @@ class Program:
             stores[self.rows[state]] = graph.add("poisoned", (total, graph.add("if", (jumps, new, old))))
         return stores
 
-    def _margin(self) -> int:
+    def _least(self, margins: Sequence[int]) -> int:
         """The least so far. It turns NaN for good once a state or a constraint is not finite."""
         graph = self.graph
         watched = [self._row(self.rows[state]) for state in self.model.states]
         least = self._row(self.margin_row)
-        for _, unsafe in self.model.constraints:
-            margin = graph.of(signed(Node("not", (unsafe,))))
+        for (_, unsafe), margin in zip(self.model.constraints, margins, strict=True):
             least = graph.add("lower", (margin, least))
             if not unsafe.names() <= set(self.model.states) or any(arg.args for arg in unsafe.args):
                 watched.append(margin)

@@ -10,7 +10,7 @@ from posto_stream.model.driver import simulate
 from posto_stream.model.expression import Node
 from posto_stream.model.kernel import Kernel, Watcher
 from posto_stream.model.keys import derive
-from posto_stream.model.model import Model
+from posto_stream.model.model import Constraint, Model
 from posto_stream.model.randomness import uniforms
 
 Array = np.ndarray
@@ -40,6 +40,10 @@ class Paths(NamedTuple):
     margins: Array  # (steps + 1, checks, n)
     probes: Array  # (steps + 1, probes, n); one that reads noise comes a sample late
     noise: Array  # (steps, Q, n)
+
+
+def python_seeds(leg: Leg, key: int, ids: Array) -> Array:
+    return (uniforms(derive(key, int(leg.start)), ids, 1)[0] * 2.0**52).astype(np.uint64)
 
 
 class Simulator:
@@ -88,11 +92,27 @@ class Simulator:
         )
         return Paths(values, margins, probes, drawn[1:])
 
-    def observe(self, rows: Array, leg: Leg, noise: Array, signal_rows: Array) -> Array:
-        """Signals (len(signal_rows), n) at the leg's end, by their rows in `kernel.program.rows`."""
-        final = np.empty((len(signal_rows), rows.shape[1]))
-        self._run(rows, leg, 0, None, noise, False, signal_rows, final, NOTHING)
+    def observe(
+        self,
+        rows: Array,
+        leg: Leg,
+        wanted: Array,
+        *,
+        key: int = 0,
+        ids: Array | None = None,
+        noise: Array | None = None,
+    ) -> Array:
+        """Signals (len(wanted), n) at the leg's end, by their rows in `kernel.program.rows`."""
+        final = np.empty((len(wanted), rows.shape[1]))
+        self._run(rows, leg, key, ids, noise, False, wanted.astype(np.int64), final, NOTHING)
         return final
+
+    def nearest_constraint(self, state: Array, t: int | float, inputs: tuple[float, ...]) -> Constraint:
+        """The one with the least margin for one trajectory's rows."""
+        rows = np.array(self.kernel.program.constraint_rows)
+        if len(rows) == 1:
+            return self.model.constraints[0]
+        return self.model.constraints[self.observe(state[:, None], Leg(t, t, inputs), rows).argmin()]
 
     def noise_from_normals(self, normals: Array) -> Array:
         return from_normals(self.kernel.laws, normals)
@@ -107,7 +127,7 @@ class Simulator:
         dynamics, steps = self.model.dynamics, int(leg.end - leg.start)
         if dynamics is None or not steps or not len(ids):
             return NOTHING
-        seeds = (uniforms(derive(key, int(leg.start)), ids, 1)[0] * 2.0**52).astype(np.uint64)
+        seeds = python_seeds(leg, key, ids)
         states = rows[: len(self.model.states), : len(ids)]
         return np.ascontiguousarray(dynamics(states, int(leg.start), steps, seeds), dtype=np.float64)
 

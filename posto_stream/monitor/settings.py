@@ -3,6 +3,7 @@
 import math
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from posto_stream.errors import InputError
 
@@ -32,6 +33,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"horizon must lie between 0 and 100,000 steps, not {self.horizon}")
         if not 0 <= self.late_records <= 256:
             raise InputError(f"late_records must lie between 0 and 256, not {self.late_records}")
+
+    def at(self, confidence: float | None) -> "Settings":
+        """These settings, at another confidence if one is given."""
+        return self if confidence is None else Settings(**asdict(self) | {"confidence": confidence})
 
     @property
     def required(self) -> int:

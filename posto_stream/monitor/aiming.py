@@ -1,0 +1,174 @@
+"""Aimed sampling: steer the noise into a record's box, and weigh each try by prior over proposal.
+
+A stretch's randomness is written as standard normals. The few directions among them that move the
+readings are found once. Each try draws the rest from the prior, solves for the few by Newton's method,
+and draws them around the solution. A poor solution costs efficiency, never correctness.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from posto_stream.model.keys import derive
+from posto_stream.model.randomness import standard_normals, uniforms
+from posto_stream.model.simulator import Array
+from posto_stream.monitor import sieve, steering
+from posto_stream.monitor.pools import Aim, Stretch
+from posto_stream.monitor.sampler import Sampler
+
+Starts = Callable[[Array, Array], Array]
+"""The start rows of some of a batch's columns, given the normals that move the start."""
+
+MAX_NORMALS = 20_000
+CHUNK_CELLS = 100_000  # normals at a time, to stay in the second-level cache
+
+_ROUNDS = 14
+_NUDGE = 1e-5
+_GAUSSIAN_BOX = 2.2  # deviations: the flat box that best serves as a proposal for a Gaussian error
+_JUMP_SCALE, _JUMP_SHARE = 3.0, 0.4
+
+
+class Steered(NamedTuple):
+    start_normals: Array
+    noise: Array
+    weights: Array
+
+
+def can_aim(sampler: Sampler, stretch: Stretch, start_normals: int) -> bool:
+    model = sampler.model
+    if model.dynamics or model.transitions or not len(stretch.bounds):
+        return False
+    smooth = start_normals + stretch.steps * sum(law.kind != "choice" for law in model.noise.values())
+    return smooth > 0 and stretch.steps * len(model.noise) <= MAX_NORMALS
+
+
+def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int) -> tuple[Aim | None, float]:
+    """An aim for starts like columns 0 to 3, if the noise can move any reading, and the steps that it took."""
+    count = start_normals + int(stretch.steps) * len(sampler.model.noise)
+    smooth = np.flatnonzero(~_of_kind(sampler, stretch, start_normals, "choice"))
+    bases = 4 if count <= 256 else 1
+    gradient, resting = np.zeros((len(stretch.bounds), count)), []
+    for chunk in np.array_split(smooth, -(-len(smooth) * 2 * bases * count // (20 * CHUNK_CELLS))):
+        # A wide secant sees past kinks such as a dead band.
+        normals = np.zeros((count, bases, 2, len(chunk)))
+        normals[chunk, :, :, np.arange(len(chunk))] = (1.0, -1.0)
+        columns = np.repeat(np.arange(bases), 2 * len(chunk))
+        found = _readings(
+            sampler, stretch, stretch.bounds, starts, columns, normals.reshape(count, -1), start_normals
+        )
+        found = found.reshape(-1, bases, 2, len(chunk))
+        gradient[:, chunk] = (
+            np.nan_to_num(found[:, :, 0] - found[:, :, 1], posinf=0, neginf=0).mean(axis=1) / 2
+        )
+        resting.append(np.abs(found).max(axis=(1, 2, 3)))
+    sizes = np.linalg.norm(gradient, axis=1)
+    # A box that the noise cannot miss needs no aim.
+    waiting = [j for j, size in enumerate(sizes) if not max(each[j] for each in resting) + 5 * size < 1]
+    chosen, directions, left = [], [], gradient.copy()
+    while waiting:
+        lengths = np.linalg.norm(left[waiting], axis=1)
+        length, reading = lengths.max(), waiting.pop(int(lengths.argmax()))
+        if length > 1e-4 * sizes[reading]:
+            chosen.append(reading)
+            directions.append(left[reading] / length)
+            left -= np.outer(left @ directions[-1], directions[-1])
+    steps = 2 * bases * len(smooth) * stretch.steps
+    if not chosen:
+        return None, steps
+    basis = np.array(directions)
+    return Aim(basis, np.tril(gradient[chosen] @ basis.T), stretch.bounds[chosen], start_normals), steps
+
+
+def steer(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, key: int, ids: Array) -> Steered:
+    """Each try depends on the key and its id alone, so that it can be recomputed."""
+    (aimed, count), tries = aim.directions.shape, len(ids)
+    key, columns = derive(key, stretch.index), np.arange(tries)
+    spots = uniforms(key, ids, 2 * aimed + 1)
+    rest, weights = _rest(sampler, stretch, aim, standard_normals(key, ids, count), spots[-1])
+
+    def readings(columns: Array, along: Array) -> Array:
+        normals = steering.shifted(rest, columns, aim.directions, along)
+        return _readings(sampler, stretch, aim.bounds, starts, columns, normals, aim.start_normals)
+
+    along, offsets = np.zeros((aimed, tries)), np.full((tries, aimed), 1e300)
+    slopes, axes = np.tile(aim.slopes, (tries, 1, 1)), np.tile(np.eye(aimed), (tries, 1, 1))
+    line = (along, slopes, axes, offsets)
+    steering.approach(readings(columns, along), columns, *line, True)
+    open_columns = columns
+    for round_ in range(_ROUNDS):
+        here = along.take(open_columns, axis=1)
+        found = readings(open_columns, here)
+        if round_:
+            going = ~steering.approach(found, open_columns, *line, False)
+            if not going.any():
+                break
+            open_columns, here, found = open_columns[going], here.compress(going, 1), found.compress(going, 1)
+        nudged = np.array([readings(open_columns, here + nudge[:, None]) for nudge in _NUDGE * np.eye(aimed)])
+        steering.refit((nudged - found) / _NUDGE, open_columns, slopes, axes)
+        steering.approach(found, open_columns, *line, True)
+    steering.propose(slopes, axes, offsets, spots, along, weights)
+    normals = steering.shifted(rest, columns, aim.directions, along)
+    # One factor for all tries keeps many narrow boxes from underflowing the weights.
+    return Steered(
+        normals[: aim.start_normals],
+        _noise(sampler, stretch, normals[aim.start_normals :]),
+        weights * scale(aim),
+    )
+
+
+def scale(aim: Aim) -> float:
+    """The factor by which an aim's weights exceed probabilities."""
+    return float(np.prod(np.diag(aim.slopes).clip(1)))
+
+
+def _of_kind(sampler: Sampler, stretch: Stretch, start_normals: int, *kinds: str) -> Array:
+    step = [law.kind in kinds for law in sampler.model.noise.values()]
+    return np.array([False] * start_normals + step * int(stretch.steps), dtype=bool)
+
+
+def _rest(sampler: Sampler, stretch: Stretch, aim: Aim, normals: Array, spots: Array) -> tuple[Array, Array]:
+    """The normals without their part along the aim, and their weights.
+
+    Heavy tails explain a surprise by one large jolt, which no fixed direction can supply. So some tries
+    have one such normal magnified, and all are weighed against that mixture.
+    """
+    heavy = np.flatnonzero(_of_kind(sampler, stretch, aim.start_normals, "student_t", "exponential"))
+    columns = np.arange(len(spots))
+    if len(heavy):
+        jolted = spots < _JUMP_SHARE
+        normals[heavy[(spots[jolted] / _JUMP_SHARE * len(heavy)).astype(int)], columns[jolted]] *= _JUMP_SCALE
+    rest = steering.shifted(normals, columns, aim.directions, -steering.project(normals, aim.directions))
+    if not len(heavy):
+        return rest, np.ones(len(spots))
+    extra = _JUMP_SCALE**2 - 1
+    variances = (1 + extra * (1 - (aim.directions[:, heavy] ** 2).sum(axis=0)))[:, None]
+    ratios = np.exp((0.5 * extra / variances * rest[heavy] ** 2).clip(max=600)) / np.sqrt(variances)
+    return rest, 1 / (1 - _JUMP_SHARE + _JUMP_SHARE * ratios.mean(axis=0))
+
+
+def _noise(sampler: Sampler, stretch: Stretch, normals: Array) -> Array:
+    shape = (int(stretch.steps), len(sampler.model.noise), normals.shape[1])
+    return sampler.simulator.noise_from_normals(normals.reshape(shape))
+
+
+def _readings(
+    sampler: Sampler,
+    stretch: Stretch,
+    bounds: Array,
+    starts: Starts,
+    columns: Array,
+    normals: Array,
+    start_normals: int,
+) -> Array:
+    """(readings, columns), from the middle of each box in half-widths."""
+    rows = starts(columns, normals[:start_normals])
+    noise = _noise(sampler, stretch, normals[start_normals:])
+    values = sampler.simulator.observe(rows, stretch.leg, bounds[:, sieve.ROW], noise=noise)
+    with np.errstate(all="ignore"):
+        for value, (_, low, high, deviation, period) in zip(values, bounds.tolist(), strict=True):
+            value -= 0.5 * (low + high)
+            if period:
+                value -= period * np.rint(value / period)
+            value /= _GAUSSIAN_BOX * deviation or 0.5 * (high - low)
+    return values

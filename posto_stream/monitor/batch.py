@@ -1,0 +1,182 @@
+"""Valid trajectories through a whole log: exact draws where those are affordable, else the monitor's."""
+
+import math
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from posto_stream.errors import InputError
+from posto_stream.events import Alarm, Counterexample, Verdict
+from posto_stream.model.model import Model
+from posto_stream.monitor import following, origins, sieve
+from posto_stream.monitor.drawing import draw
+from posto_stream.monitor.effort import finished
+from posto_stream.monitor.incidents import Account, Ledger, graver
+from posto_stream.monitor.monitor import Monitor
+from posto_stream.monitor.pools import Epoch, Pool, Stretch
+from posto_stream.monitor.sampler import sampler_for
+from posto_stream.monitor.sampling import Sampling
+from posto_stream.monitor.settings import Settings
+from posto_stream.monitor.tracker import Step, Tracker
+from posto_stream.monitor.verdicts import verdict_of
+from posto_stream.monitor.witness import witness_in
+from posto_stream.records import Record
+
+Progress = Callable[[float], None]
+
+_EXACT_BUDGETS = 3  # what an exact draw may cost, in budgets of one record
+_LINEAGE_BYTES = 1e9
+_ALL_TIME = (-math.inf, math.inf)
+
+
+class Evidence(NamedTuple):
+    verdict: Verdict
+    pool: Pool | None
+    tries: int
+    steps: float
+    near: bool  # trajectories came close to a limit
+    first_unexplained: Verdict | None = None
+
+
+class Log:
+    """One stream's records in their order, checked against the model and its constraints."""
+
+    def __init__(self, model: Model, records: Iterable[Record]) -> None:
+        self.model, self.sampler, self.records = model, sampler_for(model), list(records)
+        if not self.records:
+            raise InputError("the log has no records")
+        if len(streams := sorted({record.stream for record in self.records})) > 1:
+            raise InputError(
+                f"the log has {len(streams)} streams ({', '.join(streams[:5])}); replay it instead"
+            )
+        self.stream = streams[0]
+        readings = {id(record): model.readings(record) for record in self.records}
+        # After a reboot, the same steps come round again.
+        self.unbroken = all(record.handling in ("sample", "check") for record in self.records[1:])
+        if self.unbroken:
+            self.records.sort(key=attrgetter("t"))
+        self._readings = [readings[id(record)] for record in self.records]
+        alarms = map(self.sampler.record_check.alarm, self.records, self._readings)
+        self.alarms: tuple[Alarm, ...] = tuple(alarm for alarm in alarms if alarm)
+
+    def stretches(self) -> list[Stretch]:
+        """One for each sampled record. The first has no length."""
+        found: list[Stretch] = []
+        inputs: tuple[float, ...] = ()
+        for record, readings in zip(self.records, self._readings, strict=True):
+            if record.handling != "check" or not found:
+                before = found[-1].leg.end if found else None
+                found.append(self.sampler.stretch(len(found) + 1, before, inputs, record, readings))
+                inputs = found[-1].leg.next_inputs or ()
+        return found
+
+
+def exact_evidence(log: Log, seed: int, settings: Settings, count: int) -> Evidence | None:
+    """Posto's own question, answered by rejection from the first record. None if that costs too much."""
+    sampler, model = log.sampler, log.model
+    effort = Tracker(sampler, settings, seed, log.stream).effort(count, "exact")
+    effort.spread = None if model.dynamics else _threads().map
+    limit, span = _EXACT_BUDGETS * effort.budget, log.records[-1].t - log.records[0].t
+    if not log.unbroken or span * settings.required > limit / 3:
+        return None
+    opening, *stretches = recent = log.stretches()
+    if any(name not in opening.readings and name not in model.initial for name in model.states):
+        return None
+    origin = origins.in_box(sampler, opening)
+    if model.transitions:
+        rows = origins.start_table(
+            sampler, origin, np.arange(32), np.zeros((origins.normal_count(origin), 32))
+        )
+        pace = sampler.simulator.advance(rows, opening.leg._replace(end=opening.leg.end + span)).longest
+        for stretch in stretches:
+            stretch.steps = 1 + pace * stretch.steps / (span or 1)
+        if pace * settings.required > limit / 3:
+            return None
+    epoch = Epoch(effort.key(), origin, (None,) * len(stretches))
+    drawn = finished(draw(effort, epoch, stretches, count, limit, settings.required, patience=limit))
+    pool = drawn.pool
+    if pool.valid < settings.required or drawn.breakdown:
+        return None
+
+    ledger = Ledger([Account() for _ in range(sampler.checks)])
+    for alarm in log.alarms:
+        ledger.accounts[0].cause = graver(ledger.accounts[0].cause, alarm.cause)
+    counterexample = None
+    for check, account in enumerate(ledger.accounts):
+        if pool.figure(check, sieve.UNSAFE_EVER):
+            account.cause = graver(account.cause, "trajectory")
+            counterexample = counterexample or witness_in(sampler, pool, check, -1, _ALL_TIME, whole=True)
+    last, since = log.records[-1], opening.leg.end
+    sampling = Sampling(len(recent), recent[-1].leg.end, since=since, pool=pool, rooted=True)
+    alarm = log.alarms[-1] if log.alarms and log.alarms[-1].t == last.t else None
+    verdict = verdict_of(
+        sampler, log.stream, last, Step(sampling), ledger, alarm, settings.critical_risk, counterexample
+    )
+    return Evidence(_of_whole_log(verdict, ledger), pool, drawn.tries, effort.spent, drawn.near)
+
+
+def streamed_evidence(log: Log, seed: int, settings: Settings, progress: Progress | None = None) -> Evidence:
+    """The monitor's verdict after the last record, with one unsafe trajectory followed to the very end."""
+    monitor = Monitor(
+        log.model, seed=seed, stream=log.stream, settings=replace(settings, late_records=0, horizon=0)
+    )
+    tracker, near, unexplained = monitor.tracker, False, None
+    limited, tracker.remembered = tracker.remembered, math.inf
+    tracker.spread = None if log.model.dynamics else _threads().map
+    stored, epoch = 0, None
+    champion: tuple[int, Pool] | None = None  # the check, and the witnesses of an incident that has closed
+    local: Counterexample | None = None
+    for position, record in enumerate(log.records):
+        were_open = list(monitor.ledger.open)
+        verdict = monitor.push(record)
+        pool = monitor.sampling.pool
+        if unexplained is None and (verdict.mismatch is not None or monitor.sampling.doubt):
+            unexplained = verdict
+        if champion and pool and champion[1].index < pool.index:
+            effort = tracker.effort(pool.index, "champion")
+            champion = champion[0], finished(following.follow(effort, champion[1], pool.stretch)).witnesses
+        if not pool or (champion and not champion[1]):
+            champion = None
+        closed = {change.id for change in monitor.changes if change.status == "closed"}
+        for excursion in (each for each in were_open if each.event.id in closed):
+            local = local or excursion.event.counterexample
+            if not champion and pool and excursion.witnesses and excursion.witnesses.index == pool.index:
+                champion = excursion.check, excursion.witnesses
+        if pool:
+            near = near or pool.stretch.near
+            stored += pool.table.nbytes * (pool.epoch is not epoch)
+            epoch = pool.epoch
+            if stored > _LINEAGE_BYTES:
+                tracker.remembered = limited
+        if progress and not position % 64:
+            progress(position / len(log.records))
+
+    candidates = [champion] if champion else []
+    candidates += [(each.check, each.witnesses) for each in monitor.ledger.open if each.witnesses]
+    paths = (
+        witness_in(log.sampler, unsafe, check, -1, _ALL_TIME, whole=True) for check, unsafe in candidates
+    )
+    nearby = (each.event.counterexample for each in monitor.ledger.open)
+    counterexample = next(filter(None, paths), None) or local or next(filter(None, nearby), None)
+    verdict = _of_whole_log(replace(verdict, counterexample=counterexample), monitor.ledger)
+    if verdict.verdict == "UNKNOWN" and unexplained:
+        doubt, detail = monitor.sampling.doubt, monitor.sampling.doubt_detail
+        verdict = replace(verdict, cause=doubt, detail=detail, mismatch=unexplained.mismatch)
+    return Evidence(verdict, pool, tracker.tries, tracker.spent, near, unexplained)
+
+
+def _of_whole_log(verdict: Verdict, ledger: Ledger) -> Verdict:
+    """A measured violation anywhere in the log is a violation on every trajectory."""
+    return replace(verdict, risk=1.0) if ledger.cause(0) == "measured" else verdict
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(cores, "posto-sampling")

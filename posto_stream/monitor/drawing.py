@@ -1,0 +1,191 @@
+"""Drawing valid trajectories from an origin through some stretches, in batches, until there are enough."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from posto_stream.model.randomness import uniforms
+from posto_stream.model.simulator import Array
+from posto_stream.monitor import aiming, sieve
+from posto_stream.monitor.effort import Effort, Sliced
+from posto_stream.monitor.origins import normal_count, start_normals, start_table
+from posto_stream.monitor.pools import Aim, Epoch, Origin, Pool, Stretch, joined
+from posto_stream.monitor.sampler import Sampler, Sifted
+
+_BATCH_CELLS = 200_000  # of a table
+_LEAST_BATCH = 256
+_NEGLIGIBLE = 1e-6
+
+
+class Breakdown(NamedTuple):
+    """A trajectory that turned NaN or overflowed in the last of these stretches."""
+
+    epoch: Epoch
+    stretches: tuple[Stretch, ...]
+    id: int
+
+
+class Drawn(NamedTuple):
+    pool: Pool
+    tries: int
+    mass: float  # the mean weight of a try: an estimate of the chance of passing, times the aims' scales
+    breakdown: Breakdown | None
+    near: bool  # in any stretch
+
+
+def starts_from(sampler: Sampler, origin: Origin, ids: Array) -> aiming.Starts:
+    return lambda columns, normals: start_table(sampler, origin, ids[columns], normals)
+
+
+def starts_in(rows: Array) -> aiming.Starts:
+    return lambda columns, _: rows.take(columns, axis=1)
+
+
+def begin(
+    sampler: Sampler, epoch: Epoch, stretches: Sequence[Stretch], ids: Array
+) -> tuple[Pool, aiming.Steered | None]:
+    """The trajectories at their origin. If the first aim moves the start, also how it steers them."""
+    origin, aim, steered = epoch.origin, epoch.aims[0] if epoch.aims else None, None
+    assert origin is not None
+    if aim and aim.start_normals:
+        target = stretches[0] if stretches else origin.stretch
+        steered = aiming.steer(sampler, target, aim, starts_from(sampler, origin, ids), epoch.key, ids)
+    table = start_table(
+        sampler, origin, ids, steered.start_normals if steered else start_normals(epoch, origin, ids)
+    )
+    if steered:
+        table[sampler.height] *= steered.weights
+    return Pool(epoch, (), origin.stretch.index, table, len(ids), sampler.height, []), steered
+
+
+def _passes(
+    sampler: Sampler, epoch: Epoch, stretches: Sequence[Stretch], ids: Array
+) -> Iterator[tuple[Pool, Stretch, Aim | None, Sifted]]:
+    """One batch of consecutive ids: for each stretch, the pool before it and the outcome."""
+    pool, steered = begin(sampler, epoch, stretches, ids)
+    origin = epoch.origin
+    assert origin is not None
+    if origin.opens or normal_count(origin):
+        sifted = sampler.sift(pool, origin.stretch, mode=sieve.OPEN if origin.opens else sieve.RECHECK)
+        yield pool, origin.stretch, None, sifted
+        pool = sifted.pool
+    for position, stretch in enumerate(stretches):
+        if not pool.count:
+            return
+        aim, noise = epoch.aims[position], None
+        if aim and aim.start_normals and steered:
+            noise = steered.noise.take(pool.ids - ids[0], axis=2)
+        elif aim:
+            _, noise, weights = aiming.steer(sampler, stretch, aim, starts_in(pool.rows), epoch.key, pool.ids)
+            pool.weights[:] *= weights
+        sifted = sampler.sift(pool, stretch, noise)
+        yield pool, stretch, aim, sifted
+        pool = sifted.pool
+
+
+class _Batch:
+    """Runs one batch, and keeps what the draw needs to know of it."""
+
+    def __init__(self, effort: Effort, epoch: Epoch, stretches: Sequence[Stretch], ids: Array) -> None:
+        self.breakdown: Breakdown | None = None
+        self.near = False
+        self.costs = self._run(effort, epoch, stretches, ids)
+
+    def _run(self, effort: Effort, epoch: Epoch, stretches: Sequence[Stretch], ids: Array) -> Iterator[float]:
+        for before, stretch, aim, (pool, _, broken_weight, broken_id) in _passes(
+            effort.sampler, epoch, stretches, ids
+        ):
+            if broken_weight > _NEGLIGIBLE * before.weights.mean() if broken_weight else False:
+                self.breakdown = Breakdown(epoch, pool.stretches, broken_id)
+            self.near = self.near or (pool.count > 30 and pool.near())
+            self.pool = pool
+            yield before.count * effort.try_cost(stretch, aim) + effort.call_cost(aim)
+
+
+def draw(
+    effort: Effort,
+    epoch: Epoch,
+    stretches: Sequence[Stretch],
+    target: float,
+    limit: float,
+    least: float,
+    patience: float | None = None,
+) -> Sliced[Drawn]:
+    """Draws until the effective number of valid trajectories reaches `target`, or `limit` steps are spent.
+
+    It settles for `least` when the rest would cost more than `patience`, and gives up once that is clearly out of reach.
+    """
+    patience = limit / 20 if patience is None else patience
+    size, started = _batch_size(effort, epoch, stretches), effort.spent
+    share = math.prod(stretch.share for stretch in stretches)
+    # A forecast may be far off, so the first round is a small part of what the limit allows.
+    affordable = limit / 20 / (effort.try_cost(stretches[0], epoch.aims[0]) if stretches else 1)
+    wanted = min(1.02 * target / share if share else 4 * target, max(affordable, target), 4 * size)
+    pools: list[Pool] = []
+    tries, total, squares, breakdown, near = 0, 0.0, 0.0, None, False
+    while True:
+        count = max(math.ceil(wanted), 64)
+        # The split does not depend on the cores at hand, and so neither does the result.
+        pieces = math.ceil(count / size)
+        pieces += pieces % 2 * (count * sum(stretch.steps for stretch in stretches) > effort.slice)
+        batches = [
+            _Batch(effort, epoch, stretches, ids) for ids in np.array_split(tries + np.arange(count), pieces)
+        ]
+        tries += count
+        effort.tries += count
+        if effort.spread and pieces > 1:
+            effort.charge(sum(effort.spread(lambda batch: sum(batch.costs), batches)))
+        for batch in batches:
+            for cost in batch.costs:
+                if effort.charge(cost):
+                    yield
+            breakdown, near = batch.breakdown or breakdown, near or batch.near
+            if batch.pool.count:
+                pools.append(batch.pool)
+                total += batch.pool.figures[sieve.TOTAL]
+                squares += batch.pool.figures[sieve.SQUARES]
+        valid, spent = total**2 / squares if squares else 0.0, effort.spent - started
+        hoped = valid + 3 * math.sqrt(valid) + 3
+        if (
+            valid >= 0.97 * target
+            and valid >= least
+            or spent >= limit
+            or (valid >= least and spent > patience)
+        ):
+            break
+        if spent * least / hoped > limit and spent > limit / 100:
+            break
+        needed = (
+            least if spent * target / hoped > 1.5 * patience and patience < limit else target
+        ) * 1.02 + 2 * math.sqrt(least)
+        wanted = tries * min(needed / (valid + 1) - 1, max(3, 2 * valid), (limit - spent) / spent)
+    pool = _levelled(joined(pools)) if pools else batches[-1].pool
+    return Drawn(pool, tries, total / tries, breakdown, near)
+
+
+def _batch_size(effort: Effort, epoch: Epoch, stretches: Sequence[Stretch]) -> float:
+    size = min(
+        _BATCH_CELLS / effort.sampler.table_rows,
+        2 * effort.slice / max((s.steps + 1 for s in stretches), default=1),
+    )
+    for position, aim in enumerate(epoch.aims):
+        if aim:
+            arriving = math.prod(stretch.share for stretch in stretches[:position])
+            size = min(
+                size, aiming.CHUNK_CELLS / (aim.directions.shape[1] + aim.slopes.size) / max(arriving, 0.1)
+            )
+    return max(size, _LEAST_BATCH)
+
+
+def _levelled(pool: Pool) -> Pool:
+    """Weights near 1. Tiny ones are raised or dropped at fair odds, so none passes for a witness."""
+    weights = pool.weights
+    if pool.figures[sieve.TOTAL] == pool.figures[sieve.SQUARES] == pool.count:
+        return pool
+    weights *= pool.figures[sieve.TOTAL] / pool.figures[sieve.SQUARES]
+    floor = 0.05
+    lucky = np.flatnonzero(weights > floor * uniforms(pool.epoch.key, pool.ids, 1)[0])
+    np.maximum(weights, floor, out=weights)
+    return pool.only(lucky)

@@ -1,0 +1,124 @@
+"""A model ready for sampling: its kernel, what its steps cost, and the step from one record to the next."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from posto_stream.logic.live import watcher_for
+from posto_stream.model.codegen import STAGED
+from posto_stream.model.model import Model
+from posto_stream.model.simulator import NOTHING, Array, Leg, Simulator
+from posto_stream.monitor import sieve
+from posto_stream.monitor.immediate import RecordCheck
+from posto_stream.monitor.pools import Pool, Stretch
+from posto_stream.records import GAUSSIAN_REACH, ROUNDING, Interval, Record
+
+_NOISE_COST = {"uniform": 0.3, "choice": 1.0}
+
+
+class Sifted(NamedTuple):
+    pool: Pool
+    steps: int
+    broken_weight: float  # of the trajectories that turned NaN or overflowed
+    broken_id: int
+
+
+class Sampler:
+    """Holds no state of any stream, so all the streams of a model share one."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.record_check = RecordCheck(model)
+        simulator = self.simulator = Simulator(model, watcher=watcher_for(model))
+        self.height, self.checks = simulator.height, simulator.checks
+        self.table_rows = self.height + 2 + 2 * self.checks
+        self.step_cost = _step_cost(simulator)
+        self.noise_free = not (model.noise or model.transitions or model.dynamics)
+        self._signal_rows = simulator.kernel.program.rows
+        self._figure_count = sieve.CHECKS + self.checks * sieve.PER_CHECK
+
+    def stretch(
+        self, index: int, start: int | float | None, inputs: tuple[float, ...], record: Record,
+        readings: dict[str, Interval],
+    ) -> Stretch:  # fmt: skip
+        """From step `start`, where `inputs` hold, to the record. Without a start, it stands at the record."""
+        end, after = record.t if self.model.transitions else int(record.t), inputs
+        if record.inputs:
+            held = zip(self.model.inputs, inputs or self.model.inputs.values(), strict=True)
+            after = tuple(float(record.inputs.get(name, value)) for name, value in held)
+        leg = Leg(end, end, after, after) if start is None else Leg(start, end, inputs, after)
+        if record.at_step:
+            readings = {**readings, **record.at_step}
+        bounds: list[float] = []
+        deviations, periods = record.deviations, record.periods
+        for name, (low, high) in readings.items():
+            deviation = deviations.get(name, 0.0) if deviations else 0.0
+            middle = 0.5 * (low + high)
+            reach = GAUSSIAN_REACH * deviation or ROUNDING * max(abs(middle), 1e-3)
+            if deviation or high - middle < reach:
+                low, high = middle - reach, middle + reach
+            bounds += (
+                self._signal_rows[name],
+                low,
+                high,
+                deviation,
+                periods.get(name, 0.0) if periods else 0.0,
+            )
+        packed = np.array(self.simulator.packed(leg), np.float64)
+        table = np.array(bounds, np.float64).reshape(-1, 5)
+        return Stretch(index, leg, readings, record.time, packed, table, leg.end - leg.start)
+
+    def sift(
+        self, pool: Pool, stretch: Stretch, noise: Array | None = None, mode: int = sieve.EXTEND
+    ) -> Sifted:
+        """The pool's trajectories that go on to pass the record at the stretch's end."""
+        key, stretches = pool.epoch.key, pool.stretches
+        leg, bounds = stretch.packed, stretch.bounds
+        if mode == sieve.EXTEND:
+            stretches = (*stretches, stretch)
+        else:
+            # The states were drawn inside the box; only what is defined from them may miss it.
+            leg = np.array(self.simulator.packed(standing_at(stretch.leg)), np.float64)
+            bounds = bounds[bounds[:, sieve.ROW] >= len(self.model.states)]
+        if noise is None:
+            python_steps = self.model.dynamics and mode == sieve.EXTEND
+            noise = self.simulator.given(pool.rows, stretch.leg, key, pool.ids) if python_steps else NOTHING
+        kept, figures = np.empty((self.table_rows, pool.count)), np.empty(self._figure_count)
+        kernel = self.simulator.kernel
+        count, *rest = sieve.sieve(
+            *kernel.machine, pool.table, pool.count, key, leg, noise, bounds, mode, kept, figures
+        )
+        if kernel.failure:
+            self.simulator.raise_failure()
+        if 2 * count < pool.count:
+            kept = kept[:, :count].copy()
+        return Sifted(
+            Pool(pool.epoch, stretches, stretch.index, kept, count, self.height, figures.tolist()), *rest
+        )
+
+
+def sampler_for(model: Model) -> Sampler:
+    if "sampler" not in model.caches:
+        model.caches["sampler"] = Sampler(model)
+    return model.caches["sampler"]
+
+
+def standing_at(leg: Leg) -> Leg:
+    """The leg of no length at this one's end."""
+    inputs = leg.next_inputs or leg.inputs
+    return Leg(leg.end, leg.end, inputs, inputs)
+
+
+def _step_cost(simulator: Simulator) -> float:
+    """Roughly the nanoseconds of one step of one trajectory, judged from the model alone."""
+    model = simulator.model
+    if model.dynamics:
+        return model.dynamics.cost
+    cost = 0.3 + 0.02 * model.operations + 0.05 * len(model.states) + 3 * bool(model.transitions)
+    cost += sum(_NOISE_COST.get(law.kind, 3.0) for law in model.noise.values())
+    cost += sum(1.5 * (value.op in STAGED) for value in simulator.kernel.program.graph.values)
+    for network in model.networks.values():
+        cost += sum(0.05 * layer.weights.size + 1 for layer in network.layers) if network.layers else 1000
+    if simulator.watcher:
+        cost += len(simulator.watcher.probes) + 0.02 * len(simulator.watcher.memory)
+    return cost

@@ -1,0 +1,39 @@
+"""All that the sampler knows of one stream after a record. It is never changed, so it can be rolled back to."""
+
+from msgspec import Struct
+
+from posto_stream.events import Cause
+from posto_stream.monitor.ancestry import Likeness
+from posto_stream.monitor.pools import Origin, Pool, Stretch
+
+
+class Restart(Struct, frozen=True):
+    """Where sampling starts at the next record. Until then it costs nothing."""
+
+    stretch: Stretch
+    known: Pool | None = None
+    keep: frozenset[str] = frozenset()  # the rows that come from `known`
+
+
+class Sampling(Struct, frozen=True):
+    index: int = 0  # counts the records
+    t: int | float = 0
+    inputs: tuple[float, ...] = ()
+    since: int | float = 0
+    pool: Pool | None = None
+    restart: Restart | None = None  # in place of a pool
+    ring: tuple[Pool, ...] = ()  # anchors, oldest first, ever sparser towards the past
+    recent: tuple[Stretch, ...] = ()  # one for each of the latest records
+    origin: Origin | None = None  # where sampling started, while `recent` reaches back to it
+    whole: bool = True  # sampling started at the first record
+    rooted: bool = False  # the pool's trajectories are independent draws from where sampling started
+    reach: int = 1  # the least rewind that has lately been needed
+    likeness: Likeness | None = None  # of copies, when last tested
+    failed_at: int = -10  # the index of the latest restart after a failure
+    doubt: Cause | None = None  # why some stretch could not be judged
+    doubt_detail: str | None = None
+
+    @property
+    def exact(self) -> bool:
+        pool = self.pool
+        return self.whole and self.rooted and pool is not None and pool.valid == pool.count

@@ -1,0 +1,137 @@
+"""The compiled core of sampling: step a table of trajectories to a record, and keep those in its box.
+
+A table has one column for each trajectory. Below the simulator's rows come the weight, the id, and for
+each check a history and then the latest stretch's margin. Bit k of a history says that the trajectory
+was unsafe k stretches ago; the top bit stands for all earlier ones. Ids and histories are int64 bits.
+"""
+
+import numpy as np
+
+from posto_stream.model.driver import Array, carried_row, copy_lanes, margin_row, new_block, run_block
+from posto_stream.model.jit import compiled, inlined, wide_vectors
+from posto_stream.model.vector_math import exp
+
+HISTORY_BITS = 52
+LONG_AGO = 1 << (HISTORY_BITS - 1)
+
+EXTEND, OPEN, RECHECK = range(3)
+"""A further stretch; the first sample of a run; or a second look at a record, which leaves no history."""
+
+ROW, LOW, HIGH, DEVIATION, PERIOD = range(5)
+"""The columns of `bounds`, which has a row for each reading."""
+
+TOTAL, SQUARES, CHECKS = range(3)
+UNSAFE_NOW, UNSAFE_EVER, HISTORIES, LEAST, MEAN, SPREAD, PER_CHECK = range(7)
+"""A tally holds the weights' TOTAL and SQUARES, and from CHECKS on these figures for each check."""
+
+
+@inlined
+def _weigh(value: Array, weight: Array, low: float, high: float, deviation: float, period: float) -> None:
+    middle = 0.5 * (low + high)
+    if not (deviation or period):
+        for i in range(len(weight)):
+            weight[i] = weight[i] if (value[i] >= low) & (value[i] <= high) else 0.0
+        return
+    turns, sharpness = 1 / period if period else 0.0, -0.5 / deviation**2 if deviation else 0.0
+    for i in range(len(weight)):
+        miss = value[i] - middle
+        miss -= period * np.rint(miss * turns)
+        weight[i] = weight[i] * exp(sharpness * miss * miss) if abs(miss) <= high - middle else 0.0
+
+
+@inlined
+def _drop_weightless(table: Array, weight_row: int, first: int, end: int) -> int:
+    """Fills each hole from the far end, which moves no more columns than were lost or kept."""
+    weight = table[weight_row]
+    while True:
+        while first < end and weight[np.uint64(first)] > 0:
+            first += 1
+        while first < end and not weight[np.uint64(end - 1)] > 0:
+            end -= 1
+        if first == end:
+            return end
+        end -= 1
+        for row in range(len(table)):
+            table[row, first] = table[row, end]
+
+
+@compiled(fastmath={"reassoc", "nsz", "nnan"}, _nrt=False)
+def tally(table: Array, count: int, height: int, figures: Array) -> None:
+    wide_vectors()
+    weight, checks = table[height], (len(table) - height - 2) // 2
+    total = squares = 0.0
+    for i in range(count):
+        total += weight[i]
+        squares += weight[i] * weight[i]
+    figures[TOTAL], figures[SQUARES] = total, squares
+    for check in range(checks):
+        history, margin = table[height + 2 + check].view(np.int64), table[height + 2 + checks + check]
+        now = ever = first = second = 0.0
+        histories, least = 0, np.inf
+        for i in range(count):
+            histories |= history[i]
+            now += weight[i] if history[i] & 1 else 0.0
+            ever += weight[i] if history[i] else 0.0
+            least = margin[i] if margin[i] < least else least
+            first += weight[i] * margin[i]
+            second += weight[i] * margin[i] * margin[i]
+        at, mean = CHECKS + check * PER_CHECK, first / total
+        figures[at + UNSAFE_NOW], figures[at + UNSAFE_EVER] = now / total, ever / total
+        figures[at + HISTORIES], figures[at + LEAST] = histories, least
+        figures[at + MEAN], figures[at + SPREAD] = mean, np.sqrt(abs(second / total - mean * mean))
+
+
+@compiled
+def sieve(
+    plans: Array, shared: Array, laws: Array, table: Array, count: int, key: int, leg: Array, given: Array,
+    bounds: Array, mode: int, kept: Array, figures: Array,
+) -> tuple[int, int, float, int]:  # fmt: skip
+    """Writes the survivors to `kept` and their tally to `figures`.
+
+    Returns how many they are, the steps simulated, and the weight and one id of those that broke down.
+    """
+    wide_vectors()
+    plan = plans[0]
+    width, height, checks = plan.width, plan.own_rows + plan.memory_rows, 1 + plan.outputs
+    work, generator = new_block(plan)
+    ids, no_rows, no_trace = table[height + 1].view(np.int64), np.empty(0, np.int64), given[:0]
+    end = steps = 0
+    broken_weight, broken_id = 0.0, -1
+    for first in range(0, count, plan.lanes):
+        lanes = min(plan.lanes, count - first)
+        steps += lanes * run_block(
+            plan, shared, laws, work, generator, table, ids, first, lanes, key, leg, given,
+            mode == OPEN, no_rows, no_trace,
+        )  # fmt: skip
+        for row in range(height):
+            copy_lanes(work, carried_row(plan, row) * width, kept[row], end, lanes)
+        for row in range(height, height + 2):
+            copy_lanes(table[row], first, kept[row], end, lanes)
+        weight = kept[height][end : end + lanes]
+        if plan.clock_row >= 0:
+            clock, margin = work[plan.clock_row * width :], work[plan.margin_row * width :]
+            for i in range(lanes):
+                margin[i] = np.nan if clock[i] < leg[1] else margin[i]
+        for check in range(checks):
+            margin = work[margin_row(plan, check) * width :]
+            before = table[height + 2 + check].view(np.int64)[first:]
+            after = kept[height + 2 + check].view(np.int64)[end:]
+            copy_lanes(margin, 0, kept[height + 2 + checks + check], end, lanes)
+            broken = 0
+            for i in range(lanes):
+                shifted = ((before[i] << 1) & (2 * LONG_AGO - 1)) | (before[i] & LONG_AGO) | (margin[i] < 0)
+                after[i] = before[i] if mode == RECHECK else shifted
+                broken += margin[i] != margin[i]
+            for i in range(lanes if broken else 0):
+                if margin[i] != margin[i] and weight[i] > 0:
+                    broken_weight += weight[i]
+                    broken_id, weight[i] = ids[first + i], 0.0
+        for bound in bounds:
+            value = work[np.int64(bound[ROW]) * width :]
+            _weigh(value, weight, bound[LOW], bound[HIGH], bound[DEVIATION], bound[PERIOD])
+        alive = 0
+        for i in range(lanes):
+            alive += weight[i] > 0
+        end = _drop_weightless(kept, height, end, end + lanes) if 0 < alive < lanes else end + alive
+    tally(kept, end, height, figures)
+    return end, steps, broken_weight, broken_id

@@ -1,0 +1,121 @@
+"""From the sampler's figures and the ledger to the verdict that users see."""
+
+import math
+
+from msgspec.structs import replace
+
+from posto_stream.events import Alarm, Cause, Counterexample, Forecast, Outcome, PropertyVerdict, Verdict
+from posto_stream.model.margins import untied
+from posto_stream.monitor import sieve
+from posto_stream.monitor.incidents import Ledger, graver, severity_of
+from posto_stream.monitor.pools import Pool
+from posto_stream.monitor.sampler import Sampler
+from posto_stream.monitor.tracker import Step
+from posto_stream.records import Record
+
+_EXPLANATIONS = {
+    "measured": "a record lies in the unsafe region",
+    "record": "a record reaches into the unsafe region",
+    "trajectory": "a trajectory that fits the records is unsafe: possible, not observed",
+}
+
+
+def verdict_of(
+    sampler: Sampler,
+    stream: str,
+    record: Record,
+    step: Step,
+    ledger: Ledger,
+    alarm: Alarm | None,
+    critical_risk: float,
+    counterexample: Counterexample | None = None,
+    forecast: Forecast | None = None,
+) -> Verdict:
+    sampling = step.sampling
+    pool = (step.found or sampling).pool
+    independent = sampling.whole and sampling.rooted
+    past, properties = ledger.cause(0), None
+    risk, risk_now = _risks(pool, ledger, 0, independent)
+    if sampler.checks > 1:
+        properties = _properties(sampler, pool, step, ledger, independent)
+        for check, each in enumerate(properties.values(), 1):
+            past = graver(past, cause) if (cause := ledger.cause(check)) else past
+            risk, risk_now = 1 - (1 - risk) * (1 - each.risk), max(risk_now, each.risk_now)
+        if pool and risk_now:
+            risk_now = pool.share(dict.fromkeys(range(sampler.checks), 1))
+        if pool and independent and risk:
+            risk = pool.share(dict.fromkeys(range(sampler.checks), -1)) or risk
+    present = alarm.cause if alarm else "trajectory" if risk_now else None
+    if alarm and alarm.cause == "measured":
+        risk = risk_now = 1.0
+    cause: Cause | None = present or step.cause or past or sampling.doubt
+    detail = None if cause is None else _EXPLANATIONS.get(cause) or step.detail or sampling.doubt_detail
+    return Verdict(
+        stream,
+        record.t,
+        _outcome(past or present, sampling.doubt or step.cause),
+        _outcome(present, step.cause),
+        cause,
+        max(risk, risk_now),
+        risk_now,
+        untied(pool.figure(0, sieve.LEAST)) if pool else alarm.margin if alarm else math.nan,
+        int(pool.valid + 1e-6) if pool else 0,
+        sampling.exact,
+        sampling.since,
+        record.time,
+        severity_of(present, risk_now, critical_risk) if present else None,
+        detail,
+        step.mismatch,
+        counterexample,
+        properties,
+        forecast,
+    )
+
+
+def alarmed(verdict: Verdict, alarm: Alarm, critical_risk: float) -> Verdict:
+    """The verdict for a record that was only checked, and is unsafe."""
+    risk, risk_now = (1.0, 1.0) if alarm.cause == "measured" else (verdict.risk, verdict.risk_now)
+    return replace(
+        verdict,
+        verdict="UNSAFE",
+        now="UNSAFE",
+        cause=alarm.cause,
+        risk=risk,
+        risk_now=risk_now,
+        severity=severity_of(alarm.cause, risk_now, critical_risk),
+        detail=_EXPLANATIONS[alarm.cause],
+    )
+
+
+def _outcome(unsafe: object, unknown: object) -> Outcome:
+    return "UNSAFE" if unsafe else "UNKNOWN" if unknown else "SAFE"
+
+
+def _risks(pool: Pool | None, ledger: Ledger, check: int, independent: bool) -> tuple[float, float]:
+    """Resampling soon wipes out a rare past, or makes it everyone's, so then the ledger knows better."""
+    if pool is None:
+        return ledger.risk(check), 0.0
+    ever = pool.figure(check, sieve.UNSAFE_EVER) if independent else 0.0
+    return ever or ledger.risk(check), pool.figure(check, sieve.UNSAFE_NOW)
+
+
+def _properties(
+    sampler: Sampler, pool: Pool | None, step: Step, ledger: Ledger, independent: bool
+) -> dict[str, PropertyVerdict]:
+    watcher, sampling = sampler.simulator.watcher, step.sampling
+    assert watcher is not None
+    pending = [True] * watcher.outputs
+    if pool:
+        pending = watcher.pending(pool.rows[pool.height - len(watcher.memory) :], sampling.t)
+    found = {}
+    for check, name in enumerate(sampler.model.properties, 1):
+        risk, risk_now = _risks(pool, ledger, check, independent)
+        found[name] = PropertyVerdict(
+            _outcome(ledger.cause(check) or risk_now, sampling.doubt or step.cause),
+            _outcome(risk_now, step.cause),
+            max(risk, risk_now),
+            risk_now,
+            untied(pool.figure(check, sieve.LEAST)) if pool else math.nan,
+            bool(pending[check - 1]),
+        )
+    return found
