@@ -6,11 +6,13 @@ They cover only the points at which the expression has a value, and are NaN if t
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from math import inf, nan
+from typing import cast
 
 from posto_stream.model.expression import Node
-from posto_stream.model.margins import signed_definition
+from posto_stream.model.graph import Graph, Value
 from posto_stream.model.model import Model
 from posto_stream.records import Interval
 
@@ -25,18 +27,35 @@ class Enclosure:
     """
 
     def __init__(self, model: Model, expression: Node, given: Collection[str] = ()) -> None:
+        expanded = {name: node for name, node in model.definitions.items() if name not in given}
+        leaves = {name: Value("name", detail=name) for name in sorted(model.names - expanded.keys())}
+        leaves |= {name: Value("number", detail=float(value)) for name, value in model.constants.items()}
+        graph = Graph(replace(model, definitions=expanded), leaves)
+        slots = {position: slot for slot, position in enumerate(graph.needed([graph.of(expression)]))}
         self.variables: list[str] = []
         self.converges = True  # the bounds close in as the box shrinks
-        self.cost = 0  # of a call, in operations
-        self._model, self._given = model, given
-        self._values: list[Interval] = []
+        self.cost = len(slots)  # of a call, in operations
+        self._values = [_UNDEFINED] * len(slots)
         self._variable_slots: list[int] = []
-        self._program: list[tuple[int, Callable[..., Interval], tuple[int, ...]]] = []
-        self._slots: dict[object, int] = {}
-        # In order, so that a long chain of definitions does not become a deep recursion.
-        for name in self._definitions_behind(expression):
-            self._name(name)
-        self._result = self._place(expression)
+        self._program: list[tuple[int, Callable[..., Interval], list[int]]] = []
+        for position, slot in slots.items():
+            op, args, detail = graph.values[position]
+            if op == "name":
+                self.variables.append(str(detail))
+                self._variable_slots.append(slot)
+            elif op == "number":
+                self._values[slot] = (cast(float, detail),) * 2
+            elif op == "output":
+                from posto_stream.model.network_bounds import NetworkBounds
+
+                _, args, label = graph.values[args[0]]
+                network = NetworkBounds(model.networks[str(label)], int(cast(float, detail)))
+                self.converges &= network.converges
+                self.cost += network.cost
+                self._program.append((slot, network, [slots[arg] for arg in args]))
+            elif op != "network":
+                operation = _WITH_ITSELF.get(op) if args[:1] == args[1:] else None
+                self._program.append((slot, operation or _OPERATIONS[op], [slots[arg] for arg in args]))
 
     def __call__(self, box: Sequence[Interval]) -> Interval:
         values = self._values.copy()
@@ -51,62 +70,7 @@ class Enclosure:
                 operands = [values[arg] for arg in args]
                 if operation is _choose or all(low == low for low, _ in operands):
                     values[slot] = operation(*operands)
-        return values[self._result]
-
-    def _meaning(self, name: str) -> Node | None:
-        definitions = self._model.definitions
-        if name in self._model.constants:
-            return Node("number", value=self._model.constants[name])
-        if name in definitions:
-            return None if name in self._given else definitions[name]
-        return signed_definition(name, {} if name.split()[0] in self._given else definitions)
-
-    def _definitions_behind(self, expression: Node) -> list[str]:
-        found, waiting = set(), list(expression.names())
-        while waiting:
-            if (name := waiting.pop()) not in found and (meaning := self._meaning(name)):
-                found.add(name)
-                waiting.extend(meaning.names())
-        order = {name: place for place, name in enumerate(self._model.definitions)}
-        return sorted(found, key=lambda name: (order.get(name.split()[0], -1), name))
-
-    def _new_slot(self, key: object, value: Interval = _UNDEFINED) -> int:
-        self._slots[key] = len(self._values)
-        self._values.append(value)
-        return self._slots[key]
-
-    def _name(self, name: str) -> int:
-        if name not in self._slots:
-            if meaning := self._meaning(name):
-                self._slots[name] = self._place(meaning)
-            else:
-                self.variables.append(name)
-                self._variable_slots.append(self._new_slot(name))
-        return self._slots[name]
-
-    def _place(self, node: Node) -> int:
-        if node.op == "name":
-            return self._name(node.name)
-        args = tuple(map(self._place, node.args))
-        key = (node.op, node.name, node.value, args)
-        if key in self._slots:
-            return self._slots[key]
-        if node.op == "number":
-            return self._new_slot(key, (node.value, node.value))
-        self.cost += 1
-        if node.op == "call" and node.name in self._model.networks:
-            from posto_stream.model.network_bounds import NetworkBounds
-
-            network = NetworkBounds(self._model.networks[node.name], int(node.value))
-            self.converges &= network.converges
-            self.cost += network.cost
-            operation: Callable[..., Interval] = network
-        elif args[:1] == args[1:] and node.op in _WITH_ITSELF:
-            operation = _WITH_ITSELF[node.op]
-        else:
-            operation = _OPERATIONS[node.name or node.op]
-        self._program.append((self._new_slot(key), operation, args))
-        return self._slots[key]
+        return values[-1]
 
 
 def _ordered(low: float, high: float) -> Interval:
@@ -282,14 +246,11 @@ _OPERATIONS: dict[str, Callable[..., Interval]] = {
     "==": _equal,
     "!=": lambda a, b: _negation(_equal(a, b)),
     "not": _negation,
-    "and": lambda a, b: _least(_truth(a), _truth(b)),
-    "or": lambda a, b: _greatest(_truth(a), _truth(b)),
-    "->": lambda a, b: _greatest(_negation(a), _truth(b)),
     "if": _choose,
+    "unless_nan": lambda _, result: result,
     "abs": _absolute,
     "min": _least,
     "max": _greatest,
-    "clip": lambda a, low, high: _least(_greatest(a, low), high),
     "sin": partial(_wave, math.sin, math.pi / 2),
     "cos": partial(_wave, math.cos, 0.0),
     "tan": _tangent,

@@ -153,7 +153,7 @@ class _Search:
         waiting = [(-math.inf, 0, self.box)] if bound(self.box) > 0 else []
         # Besides a hidden signal's doubt, which never ends, a sampled trajectory judges the record too.
         budget = SEARCH_OPERATIONS // (10 if self.hidden else 1)
-        for _ in range(budget // (3 * self.unsafety.cost + 20) + 1):
+        for _ in range(budget // (2 * self.unsafety.cost + 20) + 1):
             if not waiting:
                 break
             piece = heapq.heappop(waiting)[2]

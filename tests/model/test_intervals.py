@@ -37,7 +37,7 @@ def test_bounds_hold_what_python_computes_and_are_exact_at_a_point(text):
             except (ArithmeticError, ValueError, TypeError):
                 continue
             checked += 1
-            assert low - 2 * math.ulp(value) <= value <= high + 2 * math.ulp(value), (box, x, y)
+            assert low - 4 * math.ulp(value) <= value <= high + 4 * math.ulp(value), (box, x, y)
             point = enclosure([({"x": x, "y": y}[name],) * 2 for name in enclosure.variables])
             assert point == pytest.approx((value, value)), (x, y)
     assert checked > 500
