@@ -165,15 +165,14 @@ class Intake:
         self, message: Any, topic: str, matched: str, arrival: float | None, retained: bool
     ) -> Items:
         mapping = self._mapping
-        if mapping.where and not fields.satisfies(message, mapping.where):
-            return self._count_only(message, topic, matched)
-        signals = addressed(mapping.signals, message, topic)
+        wanted = not mapping.where or fields.satisfies(message, mapping.where)
+        signals = addressed(mapping.signals, message, topic) if wanted else {}
         found = self._find(signals, message)
         if (mapping.is_native and (type(message) is not dict or "state" in message)) or (
             not found and payloads.is_native(message)
         ):
             return self._native_message(message, topic, matched, arrival, retained)
-        if mapping.signals and not signals:
+        if not wanted or (mapping.signals and not signals):
             return self._count_only(message, topic, matched)
         pattern = next((signals[name].topic for name in found or signals), None)
         name = stream_name(mapping, message, topic, matched, pattern)

@@ -9,7 +9,7 @@ from posto_stream.errors import InputError
 from posto_stream.ingest import fields, payloads
 from posto_stream.ingest.intake import Intake, check_mapping
 from posto_stream.ingest.mapper import addressed, raw_value
-from posto_stream.ingest.mapping import MappingConfig
+from posto_stream.ingest.mapping import MappingConfig, SignalConfig
 from posto_stream.model.model import Model
 from posto_stream.records import Record
 from posto_stream.replay import robot_logs
@@ -58,7 +58,7 @@ def read_messages(path: Path, mapping: MappingConfig, progress: Progress) -> Ite
     if suffix in _TABLES:
         yield from read_table(path, _named_fields(mapping), progress)
     elif reader := robot_logs.read_bag if path.is_dir() else _ROBOT_LOGS.get(suffix):
-        patterns = [signal.topic or "#" for signal in mapping.signals.values()] or ["#"]
+        patterns = [topic_of(signal, mapping, path) for signal in mapping.signals.values()] or ["#"]
         patterns += [mapping.sign_off.topic or "#"] if mapping.sign_off else []
         patterns += ["#"] if mapping.sequence else []
         yield from reader(
@@ -67,6 +67,12 @@ def read_messages(path: Path, mapping: MappingConfig, progress: Progress) -> Ite
     else:
         yield from _read_lines(path, progress)
     progress(1.0)
+
+
+def topic_of(signal: SignalConfig, mapping: MappingConfig, path: Path) -> str:
+    """A pattern for the topics that can hold a signal. In a tlog, a message's type is its topic."""
+    kind = (mapping.where | signal.where).get("type") if path.suffix.lower() == ".tlog" else None
+    return signal.topic or (kind if isinstance(kind, str) else "#")
 
 
 def _named_fields(mapping: MappingConfig) -> set[str]:
@@ -110,6 +116,7 @@ def _is_unsorted_lg(file: IO[bytes], path: Path) -> bool:
 def _relevant(entries: Iterator[Entry], mapping: MappingConfig, path: Path) -> Iterator[Entry]:
     """A recording holds all that the vehicle said, and most of that is no reading of ours."""
     unseen, native = dict(mapping.signals), False
+    first_topics: dict[str, str] = {}
     for entry in entries:
         message = message_of(entry, mapping)
         if type(message) is not dict or payloads.is_native(message):
@@ -125,6 +132,7 @@ def _relevant(entries: Iterator[Entry], mapping: MappingConfig, path: Path) -> I
             name for name, signal in signals.items() if raw_value(name, signal, message) is not fields.MISSING
         ]
         for name in present:
+            _check_one_topic(name, first_topics.setdefault(name, entry.topic), entry, mapping)
             if name in unseen and not fields.is_blank(raw_value(name, signals[name], message)):
                 del unseen[name]
         if path.suffix.lower() in _TABLES and signals.keys() - present:  # every row has the same fields
@@ -135,6 +143,16 @@ def _relevant(entries: Iterator[Entry], mapping: MappingConfig, path: Path) -> I
     if unseen and not native:
         name, signal = next(iter(unseen.items()))
         raise InputError(f"{path}: signals.{name}: {_why_unseen(path, signal.field or name, signal.topic)}")
+
+
+def _check_one_topic(name: str, first: str, entry: Entry, mapping: MappingConfig) -> None:
+    """MAVLink's `vz` is in cm/s in one message and in m/s in another."""
+    signal = mapping.signals[name]
+    if entry.topic != first and not (signal.topic or signal.where or mapping.where or mapping.stream.topic):
+        raise InputError(
+            f"{entry.place}: the field {signal.field or name!r} is in both {first} and {entry.topic}; "
+            f"choose one with `topic` under [signals.{name}] (for fit, --topic)"
+        )
 
 
 def _may_sign_off(mapping: MappingConfig, message: Any) -> bool:
