@@ -1,0 +1,1 @@
+"""Probabilities, threshold tests and expected values, by simulation."""
