@@ -2,51 +2,51 @@
 
 from collections.abc import Mapping, Sequence
 
-from posto_stream.events import Counterexample
+_MOST_LINES = 40
 
 
-def figure(value: float) -> str:
-    return f"{value + 0.0:.0f}" if abs(value) < 1e15 and value % 1 == 0 else f"{value:.6g}"
+def figure(value: float, digits: int = 6) -> str:
+    return f"{value + 0.0:.0f}" if abs(value) < 1e15 and value % 1 == 0 else f"{value:.{digits}g}"
 
 
-def step_table(
-    times: Sequence[float], columns: Mapping[str, Sequence[float | str]], most: int = 40
+def trajectory_table(
+    t0: float,
+    clock: Sequence[float] | None,
+    columns: dict[str, list[float]],
+    noise: dict[str, list[float]],
+    parameters: Mapping[str, float],
 ) -> list[str]:
+    """A chain has a `clock`, and its noise is left out, since the jumps say it all."""
+    steps = range(int(t0), int(t0) + len(next(iter(columns.values()))))
+    table = _step_table(clock, columns) if clock else _step_table(steps, columns | noise)
+    fixed = ", ".join(f"{name} = {figure(value)}" for name, value in parameters.items())
+    return [f"with {fixed}", *table] if fixed else table
+
+
+def _step_table(times: Sequence[float], columns: Mapping[str, Sequence[float]]) -> list[str]:
     """One line a step. A long table loses the steps in which nothing new happens, then its middle."""
     steps = list(range(len(times)))
-    if len(steps) > most:
+    if len(steps) > _MOST_LINES:
         steps = [
             k for k in steps if not 1 < k < len(times) - 1 or any(_turns(c, k) for c in columns.values())
         ]
-    left_out = max(len(steps) - most, 0)
-    steps = steps[: most // 2] + steps[most // 2 + left_out :]
+    half, left_out = _MOST_LINES // 2, max(len(steps) - _MOST_LINES, 0)
+    steps = steps[:half] + steps[half + left_out :]
     cells = [
-        [name, *("" if k >= len(c) else c[k] if isinstance(c[k], str) else figure(c[k]) for k in steps)]  # type: ignore[arg-type]
-        for name, c in (("t", times), *columns.items())
+        [name, *(figure(column[k]) if k < len(column) else "" for k in steps)]
+        for name, column in (("t", times), *columns.items())
     ]
-    widths = [max(map(len, column)) for column in cells]  # type: ignore[arg-type]
+    widths = [max(map(len, column)) for column in cells]
     lines = [
         "  ".join(f"{cell:>{width}}" for cell, width in zip(row, widths, strict=True)).rstrip()
         for row in zip(*cells, strict=True)
     ]
     if left_out:
-        lines.insert(1 + most // 2, f"... {left_out:,} lines left out; --json has them all")
+        lines.insert(1 + half, f"... {left_out:,} lines left out; --json has them all")
     return lines
 
 
-def counterexample_table(found: Counterexample) -> list[str]:
-    length = len(next(iter(found.states.values())))
-    noise = {} if found.clock else found.noise
-    table = step_table(
-        found.clock or range(int(found.t0), int(found.t0) + length), found.states | found.inputs | noise
-    )
-    fixed = ", ".join(f"{name} = {figure(value)}" for name, value in found.parameters.items())
-    return [f"with {fixed}", *table] if fixed else table
-
-
-def _turns(column: Sequence[float | str], k: int) -> bool:
+def _turns(column: Sequence[float], k: int) -> bool:
     """Whether a value does something other than stay, or go on counting."""
-    before, now = column[k - 1 : k + 1] if k < len(column) else (0, 0)
-    if isinstance(now, str) or isinstance(before, str):
-        return now != before
-    return now != before and now - before != before - column[k - 2]  # type: ignore[operator]
+    earlier, before, now = column[k - 2 : k + 1]
+    return now != before and now - before != before - earlier

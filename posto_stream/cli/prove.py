@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from posto_stream.analysis.tables import trajectory_table
 from posto_stream.cli import options
 from posto_stream.cli.main import INTERNAL_FAILURE
 from posto_stream.cli.model_options import with_model
@@ -88,13 +89,13 @@ def _report(proof: "Proof", save: Path | None, as_json: bool) -> int:
 
 
 def _lines(claim: "Claim") -> list[str]:
-    from posto_stream.analysis.tables import counterexample_table
-
     name = f"{claim.property}: {claim.text}" if claim.property else claim.text
     if claim.proved:
         how = "Spacer" if claim.method == "spacer" else f"induction of depth {claim.depth}"
         return [f"PROVED      {name}", f"            by {how}"]
-    if claim.counterexample:
-        table = counterexample_table(claim.counterexample)
+    if found := claim.counterexample:
+        table = trajectory_table(
+            found.t0, found.clock, found.states | found.inputs, found.noise, found.parameters
+        )
         return [f"FAILS       {name}", *(f"            {line}" for line in (claim.reason, *table))]
     return [f"NOT PROVED  {name}", f"            {claim.reason}"]

@@ -56,9 +56,9 @@ def query(
     """
     tree, alpha = parse_query(model, text), 1 - confidence
     cap = cap or (2_000 if model.dynamics else 100_000)
+    if model.sources(tree) - model.definitions.keys() <= {*model.parameters, *model.constants}:
+        start = "last" if start == "first" else start  # the same answer, without tracing paths back
     source = FromLog(model, records, start, seed) if records else FromInitial(model)
-    if source.failure:
-        return Answer(text, None, None, 0, confidence, 0, 0, reason=source.failure)
     if tree.op not in ("P", "E") and not source.single:
         raise InputError("the start varies, so this may hold on some paths only; put it inside P=? [...]")
     questions = Questions(
@@ -77,7 +77,7 @@ def query(
         progress(outcomes.count + questions.nested_samples)
         count = min(count, batch, max_samples - outcomes.count - questions.nested_samples)
         try:
-            batches = source.draw(question.runner, count, questions.key) if count > 0 else ()
+            batches = source.draw(question, count, questions.key) if count > 0 else ()
             return np.concatenate([np.empty(0), *map(question.outcomes, batches)])
         except Exhausted:
             return np.empty(0)

@@ -1,5 +1,6 @@
 """Any temporal formula, decided on whole paths that are lengthened until it is."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -37,6 +38,7 @@ class Histories:
         reader, self._cap = Reader(decide), cap
         self._signals = [decide(tests[p]) if p in tests else reader.value(p) for p in self._formula.probes]
         self.runner = Runner(model, reader.probes)
+        self.reach = math.inf if model.transitions else horizon(self._formula.tree)
 
     def outcomes(self, batch: Batch) -> Array:
         results = np.full(batch.rows.shape[1], UNFINISHED)

@@ -6,11 +6,11 @@ import numpy as np
 
 from posto_stream.analysis.query.runs import Piece
 from posto_stream.analysis.query.statistics import WaldTests
+from posto_stream.analysis.states import state_keys
 from posto_stream.model.simulator import Array
 
 _ROUND, _LEAST_EACH, _MOST_EACH = 32_768, 64, 8_192
 _REMEMBERED = 200_000
-_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 Outcomes = Callable[[Array, float], Array]
 """Of one new path from each column of states and parameters, at a time."""
@@ -27,7 +27,7 @@ class NestedTest:
 
     def __call__(self, piece: Piece) -> Array:
         moments = self._moments(piece.clock[:-1])
-        keys = _hashes([moments, *piece.rows.swapaxes(0, 1)])
+        keys = state_keys([moments, *piece.rows.swapaxes(0, 1)])
         places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
         truths, missing = self._truths[places], self._keys[places] != keys
         if missing.any():
@@ -52,14 +52,3 @@ class NestedTest:
                 tests.add(some, outcomes.reshape(len(some), each))
             each = min(2 * each, _MOST_EACH)
         return tests.truth
-
-
-def _hashes(rows: list[Array]) -> Array:
-    """64 bits for each state, which sort far faster than the states themselves."""
-    keys = np.ones(rows[0].shape, np.uint64)
-    for row in rows:
-        keys ^= (row + 0.0).view(np.uint64)
-        for _ in range(2):
-            keys ^= keys >> np.uint64(32)
-            keys *= _MIX
-    return keys

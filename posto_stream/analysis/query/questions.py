@@ -21,6 +21,7 @@ from posto_stream.model.starts import completed
 
 class Question(Protocol):
     runner: Runner
+    reach: float  # how long after its start a path is sure to have its outcome
 
     def outcomes(self, batch: Batch) -> Array:
         """A number, NaN or UNFINISHED for each path. A formula's numbers are 1 and 0."""

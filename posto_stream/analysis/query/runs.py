@@ -83,7 +83,7 @@ class Runner:
         self.probes, self.chain = probes, bool(model.transitions)
         reads = [{name.partition(" ")[0] for name in probe.names()} for probe in probes]
         self._lagged = [index for index, names in enumerate(reads) if names & model.noisy]
-        self._row_cells = self.simulator.height + len(probes) + len(self.simulator.noise_names) + 1
+        self.row_cells = self.simulator.height + len(probes) + len(self.simulator.noise_names) + 1
 
     def after(self, t: float) -> float:
         """Where a run must end to hold the sample at `t`."""
@@ -113,7 +113,7 @@ class Runner:
         self, rows: Array, leg: Leg, key: int, ids: Array, steps: int, held: int = 0
     ) -> Iterator[tuple[slice, Piece, Array]]:
         """The leg for as many paths at a time as fit, beside `held` earlier samples, with their final rows."""
-        width = max(MAX_CELLS // ((held + steps + 1) * self._row_cells), 1)
+        width = max(MAX_CELLS // ((held + steps + 1) * self.row_cells), 1)
         for first in range(0, len(ids), width):
             lanes = slice(first, first + width)
             paths = self.simulator.trace(rows[:, lanes], leg, key=key, ids=ids[lanes])

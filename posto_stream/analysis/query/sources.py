@@ -1,11 +1,24 @@
 """Where a query's paths come from: the model's `initial`, or the trajectories that fit a log."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 
-from posto_stream.analysis.query.runs import Batch, Runner
+import numpy as np
+
+from posto_stream.analysis.infer.course import Course, Unexplained
+from posto_stream.analysis.infer.draws import Draws, by_rejection, by_resampling
+from posto_stream.analysis.query.questions import Question
+from posto_stream.analysis.query.runs import MAX_CELLS, Batch, Piece, Runner
+from posto_stream.errors import InputError
+from posto_stream.model.keys import derive
 from posto_stream.model.model import Model
 from posto_stream.model.simulator import Leg
 from posto_stream.model.starts import draw_start, start_ranges
+from posto_stream.monitor import lineage
+from posto_stream.monitor.sampler import standing_at
+from posto_stream.records import Record
+
+_RUN = 3_000  # paths that are resampled together
 
 
 class FromInitial:
@@ -16,8 +29,79 @@ class FromInitial:
         self.single = bool((ranges[:, 0] == ranges[:, 1]).all())
         self.legs = [Leg(0, 0)]
 
-    def draw(self, runner: Runner, count: int, key: Callable[[], int]) -> Iterator[Batch]:
-        yield Batch(draw_start(runner.simulator, {}, count, key()), 0, (), key())
+    def draw(self, question: Question, count: int, key: Callable[[], int]) -> Iterator[Batch]:
+        yield Batch(draw_start(question.runner.simulator, {}, count, key()), 0, (), key())
 
 
-class FromLog: ...
+class FromLog:
+    """Paths start at `since`, pass all the records, also the earlier ones, and go on freely after the last."""
+
+    single = False
+
+    def __init__(self, model: Model, records: Sequence[Record], start: float | str, seed: int) -> None:
+        course = Course(model, records)
+        times = [stretch.leg.end for stretch in course.stretches]
+        self.since = _moment(model, start, times[0], times[-1])
+        if model.transitions and self.since < times[-1] and self.since not in times:
+            # A chain's paths can be cut only where a leg ends.
+            course = Course(model, [*course.log.records, Record(self.since, {}, stream=course.log.stream)])
+        self._course, self._end = course, standing_at(course.stretches[-1].leg)
+        self.legs = [*(stretch.leg for stretch in course.stretches), self._end]
+        self.failure: str | None = None
+        pilot = by_rejection(course, 1, derive(seed, "pilot"))
+        self._rejection_serves, self.independent = pilot is not None, bool(pilot and pilot.independent)
+
+    def draw(self, question: Question, count: int, key: Callable[[], int]) -> Iterator[Batch]:
+        if (draws := self._draws(count if self.independent else _RUN, key())) is None:
+            return
+        runner, (_, end, inputs, _) = question.runner, self._end
+        if self.since >= end:
+            rows = runner.simulator.advance(draws.rows, Leg(end, self.since, inputs), key=key()).rows
+            yield Batch(rows, self.since, inputs, key())
+            return
+        until, first, width = self.since + question.reach, 0, 32
+        while first < draws.rows.shape[1]:
+            columns = np.arange(first, min(first + width, draws.rows.shape[1]))
+            run = [piece for part in draws.runs(columns, until) for piece in part]
+            if run[0].leg.start > self.since:
+                self.failure = (
+                    f"the log is too long to remember paths before t={run[0].leg.start}; use --from"
+                )
+                return
+            yield Batch(draws.rows[:, columns], end, inputs, key(), self._past(runner, run, until))
+            cells = sum(len(piece.paths.values) for piece in run) * runner.row_cells
+            first, width = first + width, max(2 * MAX_CELLS // cells, 32)
+
+    def _draws(self, count: int, key: int) -> Draws | None:
+        if self._rejection_serves:
+            return by_rejection(self._course, count, key, patient=True)
+        for attempt in range(3):  # a run may lose its way by chance
+            draws = by_resampling(self._course, count, derive(key, attempt), lambda _: None)
+            if not isinstance(draws, Unexplained):
+                return draws
+        self.failure = f"no path through the records was found: {draws.detail}"
+        return None
+
+    def _past(self, runner: Runner, run: list[lineage.Piece], until: float) -> Piece:
+        """The paths again, now with the query's probes."""
+        pieces = []
+        for _, leg, paths, key, ids in run:
+            if max(leg.start, self.since) < leg.end and leg.start <= until:
+                noise = None if runner.chain else paths.noise
+                traced = runner.simulator.trace(paths.values[0], leg, key=key, ids=ids, noise=noise)
+                early = 0 if runner.chain else int(max(self.since - leg.start, 0))
+                pieces.append(Piece(*(part[early:] for part in runner.piece(traced, leg.start))))
+        rows, probes, clocks = zip(*pieces, strict=True)
+        clock = np.concatenate([*(each[:-1] for each in clocks), clocks[-1][-1:]])
+        return Piece(np.concatenate(rows), np.concatenate(probes), clock)
+
+
+def _moment(model: Model, start: float | str, first: float, last: float) -> float:
+    try:
+        t = float({"first": first, "last": last}.get(str(start).lower(), start))
+    except ValueError:
+        t = math.nan
+    if not first <= t <= last + 1e6 or (t % 1 and not model.transitions):
+        kind = "a time" if model.transitions else "a whole step"
+        raise InputError(f"paths start from first, last or {kind} from {first} on, not {start}")
+    return t if t % 1 else int(t)

@@ -41,7 +41,7 @@ def as_quantity(formula: Node, window: Window | None) -> Quantity | None:
 
 class Walk:
     def __init__(self, model: Model, quantity: Quantity, decide: Decide, cap: int) -> None:
-        self._kind, value, stop, self._limit = quantity
+        self._kind, value, stop, self.reach = quantity
         self._cap, reader = cap, Reader(decide)
         self._stop = reader.condition(stop or number(0))
         plain = self._kind != "truth" and not (value and has_test(value))
@@ -51,10 +51,10 @@ class Walk:
         # Where only the end matters, a path is traced only on the leg on which it stops.
         self._skims = on_state and _KINDS[self._kind] in (_AT, _TIME) and not model.dynamics
         self.runner = Runner(model, reader.probes, stop if self._skims else None)
-        self._resting = Resting(model, stop) if math.isinf(self._limit) and stop else None
+        self._resting = Resting(model, stop) if math.isinf(self.reach) and stop else None
 
     def outcomes(self, batch: Batch) -> Array:
-        tally = _Tally(batch.rows.shape[1], _KINDS[self._kind], batch.origin, self._limit)
+        tally = _Tally(batch.rows.shape[1], _KINDS[self._kind], batch.origin, self.reach)
         if batch.past:
             self._take(tally, np.arange(batch.rows.shape[1]), batch.past)
         self._follow(tally, batch)

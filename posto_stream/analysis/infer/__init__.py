@@ -1,0 +1,1 @@
+"""Which trajectories, and so which hidden values, explain a log."""
