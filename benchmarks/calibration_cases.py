@@ -63,7 +63,7 @@ def times_of(random, count, shortest, longest):
 
 def law(kind, deviation):
     numbers = {"uniform": [-(3**0.5) * deviation, 3**0.5 * deviation], "normal": [0, deviation]}
-    return {kind: numbers.get(kind, {"df": 3, "scale": deviation / 2})}
+    return {str(kind): numbers.get(kind, {"df": 3, "scale": deviation / 2})}
 
 
 def ring(random, size, kind, *, bent=False, noise=0.1):

@@ -83,7 +83,7 @@ def jet() -> Workload:
 
 def python_jet() -> Workload:
     def step(states, rng):
-        return np.stack(_jet_rows(states.T, rng), axis=1)
+        return _jet_rows(states, rng)
 
     return jet()._replace(model=model_from_dynamics(dynamics_of(step), "x,y", JET["safety_constraints"]))
 

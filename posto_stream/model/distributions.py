@@ -117,7 +117,8 @@ def draw_step(laws: np.ndarray, generator: np.ndarray, out: np.ndarray, width: i
 
 
 @compiled(_nrt=False)
-def _shape_steps(laws: np.ndarray, values: np.ndarray) -> None:
+def shape_steps(laws: np.ndarray, values: np.ndarray) -> None:
+    """As `from_normals`, in place."""
     at = 0
     for index in range(values.shape[1]):
         law = laws[at : at + int(laws[at + 1])]
@@ -129,5 +130,5 @@ def _shape_steps(laws: np.ndarray, values: np.ndarray) -> None:
 def from_normals(laws: np.ndarray, z: np.ndarray) -> np.ndarray:
     """Noise (steps, laws, n) from standard normals of that shape; each value increases with its z."""
     values = np.array(z, dtype=np.float64, order="C")
-    _shape_steps(laws, values)
+    shape_steps(laws, values)
     return values

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posto_stream.model.distributions import shape_steps
+from posto_stream.model.jit import compiled, wide_vectors
 from posto_stream.model.keys import derive
 from posto_stream.model.randomness import standard_normals, uniforms
 from posto_stream.model.simulator import Array
@@ -23,7 +25,7 @@ Starts = Callable[[Array, Array], Array]
 MAX_NORMALS = 20_000
 CHUNK_CELLS = 100_000  # normals at a time, to stay in the second-level cache
 
-_ROUNDS = 14
+_ROUNDS, _REFITS = 16, (2, 5, 7, 9, 10, 11, 12, 13, 14)  # a refit costs a round for each reading
 _NUDGE = 1e-5
 _GAUSSIAN_BOX = 2.2  # deviations: the flat box that best serves as a proposal for a Gaussian error
 _JUMP_SCALE, _JUMP_SHARE = 3.0, 0.4
@@ -54,9 +56,9 @@ def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int)
         normals = np.zeros((count, bases, 2, len(chunk)))
         normals[chunk, :, :, np.arange(len(chunk))] = (1.0, -1.0)
         columns = np.repeat(np.arange(bases), 2 * len(chunk))
-        found = _readings(
-            sampler, stretch, stretch.bounds, starts, columns, normals.reshape(count, -1), start_normals
-        )
+        normals = normals.reshape(count, -1)
+        rows = starts(columns, normals[:start_normals])
+        found = _readings(sampler, stretch, stretch.bounds, rows, normals[start_normals:])
         found = found.reshape(-1, bases, 2, len(chunk))
         gradient[:, chunk] = (
             np.nan_to_num(found[:, :, 0] - found[:, :, 1], posinf=0, neginf=0).mean(axis=1) / 2
@@ -82,39 +84,51 @@ def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int)
 
 def steer(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, key: int, ids: Array) -> Steered:
     """Each try depends on the key and its id alone, so that it can be recomputed."""
-    (aimed, count), tries = aim.directions.shape, len(ids)
-    key, columns = derive(key, stretch.index), np.arange(tries)
+    aimed, count = aim.directions.shape
+    key = derive(key, stretch.index)
     spots = uniforms(key, ids, 2 * aimed + 1)
-    rest, weights = _rest(sampler, stretch, aim, standard_normals(key, ids, count), spots[-1])
-
-    def readings(columns: Array, along: Array) -> Array:
-        normals = steering.shifted(rest, columns, aim.directions, along)
-        return _readings(sampler, stretch, aim.bounds, starts, columns, normals, aim.start_normals)
-
-    along, offsets = np.zeros((aimed, tries)), np.full((tries, aimed), 1e300)
-    slopes, axes = np.tile(aim.slopes, (tries, 1, 1)), np.tile(np.eye(aimed), (tries, 1, 1))
-    line = (along, slopes, axes, offsets)
-    steering.approach(readings(columns, along), columns, *line, True)
-    open_columns = columns
-    for round_ in range(_ROUNDS):
-        here = along.take(open_columns, axis=1)
-        found = readings(open_columns, here)
-        if round_:
-            going = ~steering.approach(found, open_columns, *line, False)
-            if not going.any():
-                break
-            open_columns, here, found = open_columns[going], here.compress(going, 1), found.compress(going, 1)
-        nudged = np.array([readings(open_columns, here + nudge[:, None]) for nudge in _NUDGE * np.eye(aimed)])
-        steering.refit((nudged - found) / _NUDGE, open_columns, slopes, axes)
-        steering.approach(found, open_columns, *line, True)
-    steering.propose(slopes, axes, offsets, spots, along, weights)
-    normals = steering.shifted(rest, columns, aim.directions, along)
+    normals = standard_normals(key, ids, count)
+    rest, weights = _rest(sampler, stretch, aim, normals, spots[-1])
+    along = steering.propose(*_lines(sampler, stretch, aim, starts, rest), spots, weights)
+    steering.shift(rest, aim.directions, along, normals)
+    noise = _noise(sampler, stretch, normals[aim.start_normals :])
     # One factor for all tries keeps many narrow boxes from underflowing the weights.
-    return Steered(
-        normals[: aim.start_normals],
-        _noise(sampler, stretch, normals[aim.start_normals :]),
-        weights * scale(aim),
-    )
+    return Steered(normals[: aim.start_normals], noise, weights * scale(aim))
+
+
+def _lines(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, rest: Array) -> list[Array]:
+    """Each try's offsets, slopes and axes near its box. The shared slopes serve for the first two moves."""
+    aimed, tries = len(aim.slopes), rest.shape[1]
+    lines = [np.full((aimed, tries), 1e300), *(np.repeat(m[..., None], tries, 2) for m in (aim.slopes, np.eye(aimed)))]
+    columns, along, open_lines = np.arange(tries), np.zeros((aimed, tries)), lines
+    normals, rows = np.empty_like(rest), None if aim.start_normals else starts(columns, rest[:0])
+
+    def readings(along: Array) -> Array:
+        steering.shift(rest, aim.directions, along, normals)
+        start = starts(columns, normals[: aim.start_normals]) if rows is None else rows
+        return _readings(sampler, stretch, aim.bounds, start, normals[aim.start_normals :])
+
+    for round_ in range(_ROUNDS):
+        found = readings(along)
+        moved, done = steering.approach(found, along, *open_lines)
+        if round_ == _ROUNDS - 1:
+            done[:] = True
+        if round_ not in (0, _REFITS[0]) and done.any():
+            for whole, part in zip(lines, open_lines, strict=True):
+                if whole is not part:
+                    whole[..., columns[done]] = part[..., done]
+            if not len(going := np.flatnonzero(~done)):
+                break
+            columns, rest, along, moved, found, *open_lines = (
+                each.take(going, axis=-1) for each in (columns, rest, along, moved, found, *open_lines)
+            )
+            normals, rows = np.empty_like(rest), rows if rows is None else rows.take(going, axis=1)
+        if round_ in _REFITS:
+            nudged = np.array([readings(along + nudge[:, None]) for nudge in _NUDGE * np.eye(aimed)])
+            steering.refit((nudged - found) / _NUDGE, *open_lines[1:])
+            moved, _ = steering.approach(found, along, *open_lines)
+        along = moved
+    return lines
 
 
 def scale(aim: Aim) -> float:
@@ -138,7 +152,8 @@ def _rest(sampler: Sampler, stretch: Stretch, aim: Aim, normals: Array, spots: A
     if len(heavy):
         jolted = spots < _JUMP_SHARE
         normals[heavy[(spots[jolted] / _JUMP_SHARE * len(heavy)).astype(int)], columns[jolted]] *= _JUMP_SCALE
-    rest = steering.shifted(normals, columns, aim.directions, -steering.project(normals, aim.directions))
+    rest = np.empty_like(normals)
+    steering.shift(normals, aim.directions, -steering.project(normals, aim.directions), rest)
     if not len(heavy):
         return rest, np.ones(len(spots))
     extra = _JUMP_SCALE**2 - 1
@@ -148,27 +163,27 @@ def _rest(sampler: Sampler, stretch: Stretch, aim: Aim, normals: Array, spots: A
 
 
 def _noise(sampler: Sampler, stretch: Stretch, normals: Array) -> Array:
-    shape = (int(stretch.steps), len(sampler.model.noise), normals.shape[1])
-    return sampler.simulator.noise_from_normals(normals.reshape(shape))
+    """In place of the normals."""
+    noise = normals.reshape(int(stretch.steps), len(sampler.model.noise), normals.shape[1])
+    shape_steps(sampler.simulator.kernel.laws, noise)
+    return noise
 
 
-def _readings(
-    sampler: Sampler,
-    stretch: Stretch,
-    bounds: Array,
-    starts: Starts,
-    columns: Array,
-    normals: Array,
-    start_normals: int,
-) -> Array:
-    """(readings, columns), from the middle of each box in half-widths."""
-    rows = starts(columns, normals[:start_normals])
-    noise = _noise(sampler, stretch, normals[start_normals:])
+def _readings(sampler: Sampler, stretch: Stretch, bounds: Array, rows: Array, normals: Array) -> Array:
+    """(readings, columns), from the middle of each box in half-widths. It uses up the normals."""
+    noise = _noise(sampler, stretch, normals)
     values = sampler.simulator.observe(rows, stretch.leg, bounds[:, sieve.ROW], noise=noise)
-    with np.errstate(all="ignore"):
-        for value, (_, low, high, deviation, period) in zip(values, bounds.tolist(), strict=True):
-            value -= 0.5 * (low + high)
-            if period:
-                value -= period * np.rint(value / period)
-            value /= _GAUSSIAN_BOX * deviation or 0.5 * (high - low)
+    _centre(values, bounds)
     return values
+
+
+@compiled
+def _centre(values: Array, bounds: Array) -> None:
+    wide_vectors()
+    for k in range(len(values)):
+        value, (_, low, high, deviation, period) = values[k], bounds[k]
+        middle, turns = 0.5 * (low + high), 1 / period if period else 0.0
+        per_half = 1 / (_GAUSSIAN_BOX * deviation if deviation else 0.5 * (high - low))
+        for i in range(len(value)):
+            miss = value[i] - middle
+            value[i] = (miss - period * np.rint(miss * turns)) * per_half
