@@ -96,8 +96,8 @@ def _lines(answer: "Answer") -> list[str]:
         digits = max(1 - math.floor(math.log10(high - low)), 0) if 1e-12 < high - low < math.inf else 6
         lines.append(f"{value:.{digits}f}  ({level} interval {low:.{digits}f} to {high:.{digits}f})")
     counts = [f"{answer.samples:,} path{'s' * (answer.samples != 1)}"]
-    if answer.since is not None:
-        counts[0] += f" through the records, from t={answer.since}"
+    if answer.independent is not None:
+        counts[0] += " through the records" + ("" if answer.since is None else f", from t={answer.since}")
     extras = {
         "for inner tests": answer.nested_samples,
         "unfinished": answer.unfinished,

@@ -19,6 +19,8 @@ from posto_stream.monitor.pools import Epoch, Pool, Stretch
 from posto_stream.monitor.sampler import standing_at
 from posto_stream.records import Record
 
+MAX_STEPS = 1_000_000
+
 
 class Unexplained(Message, frozen=True):
     """The first record that no trajectory was found to pass."""
@@ -41,7 +43,9 @@ class Course:
         self.log = Log(replace(model, constraints=(), properties={}), _unbroken(records))
         self.model, self.sampler = self.log.model, self.log.sampler
         self.simulator, self.stretches = self.sampler.simulator, self.log.stretches()
-        opening = self.stretches[0]
+        opening, closing = self.stretches[0], self.stretches[-1]
+        if (span := closing.leg.end - opening.leg.end) > MAX_STEPS and not model.transitions:
+            raise InputError(f"the log spans {span:,} steps, and the limit is {MAX_STEPS:,}")
         box = {name: reading for name, reading in opening.readings.items() if name in model.states}
         for name, (_, low, high, deviation, _) in zip(opening.readings, opening.bounds, strict=True):
             if deviation and name in box:

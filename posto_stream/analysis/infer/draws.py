@@ -25,11 +25,9 @@ class Draws(NamedTuple):
     independent: bool
 
 
-def by_rejection(course: Course, count: int, key: int, *, patient: bool = False) -> Draws | None:
+def by_rejection(course: Course, count: int, key: int, budgets: float) -> Draws | None:
     """From the first record on. It may settle for fewer, and gives None if even those cost too much."""
-    settings = Settings()
-    if patient:
-        settings = Settings(budget=int(10 * default_budget(course.sampler, settings)))
+    settings = Settings(budget=int(budgets * default_budget(course.sampler, Settings())))
     evidence = exact_evidence(course.log, key, settings, max(count, settings.required))
     if evidence is None or evidence.pool is None:
         return None

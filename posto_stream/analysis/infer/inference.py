@@ -100,7 +100,7 @@ def infer(
 
 
 def _drawn(course: Course, count: int, seed: int, progress: Progress) -> Draws | Unexplained:
-    draws = by_rejection(course, count, derive(seed, "infer"))
+    draws = by_rejection(course, count, derive(seed, "infer"), 0.05 if course.sampler.noise_free else 1)
     found = draws or by_resampling(course, max(count, 500), derive(seed, "first try"), progress)
     if isinstance(found, Unexplained) and found.cause in ("mismatch", "budget"):
         second = by_resampling(course, _SECOND_TRY * max(count, 500), derive(seed, "second try"), progress)

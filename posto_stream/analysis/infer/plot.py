@@ -25,7 +25,7 @@ def save_parameter_plot(findings: Findings, path: Path, title: str, allowed: dic
     with canvas(path, title, width, height) as figure:
         grid = figure.add_gridspec(
             rows, columns, left=0.8 / width, right=1 - 0.25 / width, top=1 - 0.65 / height, bottom=0.95 / height,
-            hspace=0.35, wspace=0.33,
+            hspace=0.35, wspace=0.45,
         )  # fmt: skip
         for place, name in enumerate(shown):
             axes = figure.add_subplot(grid[place])
@@ -40,7 +40,9 @@ def save_parameter_plot(findings: Findings, path: Path, title: str, allowed: dic
             points = points[:, np.random.default_rng(0).permutation(points.shape[1])[:_MOST_POINTS]]
             axes.plot(*points, ".", c=BLUE, ms=3 if points.shape[1] > 300 else 7, alpha=0.6, mew=0)
             axes.set(xlabel=plain(names[pair[0]], 20), ylabel=plain(names[pair[1]], 20))
-            axes.locator_params(nbins=4)
+        for axes in figure.axes:
+            axes.ticklabel_format(useOffset=False)
+            axes.locator_params(axis="x", nbins=3)
         legend_below(figure)
 
 
@@ -55,4 +57,3 @@ def _distribution(axes: Any, spread: Spread, allowed: Interval) -> None:
             axes.update_datalim([(end, 0) for end in allowed])
     axes.axvline(spread.median, c=INK, ls="--", lw=1, label="median")
     axes.set(ylabel="probability (%)", ylim=(0, None))
-    axes.locator_params(axis="x", nbins=4)

@@ -56,9 +56,13 @@ def query(
     """
     tree, alpha = parse_query(model, text), 1 - confidence
     cap = cap or (2_000 if model.dynamics else 100_000)
-    if model.sources(tree) - model.definitions.keys() <= {*model.parameters, *model.constants}:
-        start = "last" if start == "first" else start  # the same answer, without tracing paths back
-    source = FromLog(model, records, start, seed) if records else FromInitial(model)
+    if timeless := model.sources(tree) - model.definitions.keys() <= {*model.parameters, *model.constants}:
+        start = "last"  # the same answer, without tracing paths back
+    source = (
+        FromLog(model, records, start, seed, few=tree.op == "P" and tree.name != "=?")
+        if records
+        else FromInitial(model)
+    )
     if tree.op not in ("P", "E") and not source.single:
         raise InputError("the start varies, so this may hold on some paths only; put it inside P=? [...]")
     questions = Questions(
@@ -104,7 +108,7 @@ def query(
         holds=UNSET if truth is None else None if np.isnan(truth) else bool(truth > 0),
         indifference=margin,
         nested_samples=questions.nested_samples,
-        since=source.since if records else None,
+        since=source.since if records and not timeless else None,
         independent=source.independent if records else None,
         reason=None if estimate.complete else source.failure or _shortfall(model, outcomes, cap),
     )  # fmt: skip

@@ -19,6 +19,7 @@ from posto_stream.monitor.sampler import standing_at
 from posto_stream.records import Record
 
 _RUN = 3_000  # paths that are resampled together
+_FRUGAL, _AMPLE = 0.1, 10  # in the budgets of one record
 
 
 class FromInitial:
@@ -34,11 +35,16 @@ class FromInitial:
 
 
 class FromLog:
-    """Paths start at `since`, pass all the records, also the earlier ones, and go on freely after the last."""
+    """Paths start at `since`, pass all the records, also the earlier ones, and go on freely after the last.
+
+    If only a `few` are needed, independent ones are worth a higher price.
+    """
 
     single = False
 
-    def __init__(self, model: Model, records: Sequence[Record], start: float | str, seed: int) -> None:
+    def __init__(
+        self, model: Model, records: Sequence[Record], start: float | str, seed: int, few: bool
+    ) -> None:
         course = Course(model, records)
         times = [stretch.leg.end for stretch in course.stretches]
         self.since = _moment(model, start, times[0], times[-1])
@@ -48,7 +54,7 @@ class FromLog:
         self._course, self._end = course, standing_at(course.stretches[-1].leg)
         self.legs = [*(stretch.leg for stretch in course.stretches), self._end]
         self.failure: str | None = None
-        pilot = by_rejection(course, 1, derive(seed, "pilot"))
+        pilot = by_rejection(course, 1, derive(seed, "pilot"), 1 if few else _FRUGAL)
         self._rejection_serves, self.independent = pilot is not None, bool(pilot and pilot.independent)
 
     def draw(self, question: Question, count: int, key: Callable[[], int]) -> Iterator[Batch]:
@@ -74,7 +80,7 @@ class FromLog:
 
     def _draws(self, count: int, key: int) -> Draws | None:
         if self._rejection_serves:
-            return by_rejection(self._course, count, key, patient=True)
+            return by_rejection(self._course, count, key, _AMPLE)
         for attempt in range(3):  # a run may lose its way by chance
             draws = by_resampling(self._course, count, derive(key, attempt), lambda _: None)
             if not isinstance(draws, Unexplained):
