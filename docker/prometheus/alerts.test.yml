@@ -51,12 +51,28 @@ tests:
       - {eval_time: 10m, alertname: PostoCritical, exp_alerts: *critical}
       - eval_time: 10m
         alertname: PostoStale
-        exp_alerts:
+        exp_alerts: &stale
           - exp_labels: {job: posto-stream, instance: m, stream: b, severity: warning}
             exp_annotations: {summary: "b is silent, so its safety is unknown"}
       - {eval_time: 11m, alertname: PostoCritical}
       - {eval_time: 11m, alertname: PostoStale}
       - {eval_time: 11m, alertname: PostoMonitorDown}
+
+  - name: nor does a restart, until the stream speaks or has had two minutes to be resumed
+    interval: 10s
+    input_series:
+      - {series: 'up{job="posto-stream",instance="m"}', values: 1x20}
+      - {series: 'posto_clock_timestamp_seconds{job="posto-stream",instance="m"}', values: 5000+10x20}
+      - {series: 'posto_process_start_time_seconds{job="posto-stream",instance="m"}', values: 0 0 5015x18}
+      - series: posto_open_incidents{job="posto-stream",instance="m",stream="a",severity="critical"}
+        values: 1 1 stale
+      - {series: 'posto_stale{job="posto-stream",instance="m",stream="b"}', values: 1 1 stale _ _ 0x9}
+      - {series: 'posto_last_record_timestamp_seconds{job="posto-stream",instance="m",stream="b"}', values: _x5 5050x9}
+    alert_rule_test:
+      - {eval_time: 40s, alertname: PostoStale, exp_alerts: *stale}
+      - {eval_time: 50s, alertname: PostoStale}
+      - {eval_time: 130s, alertname: PostoCritical, exp_alerts: *critical}
+      - {eval_time: 140s, alertname: PostoCritical}
 
   - name: a hung monitor is down
     interval: 10s

@@ -1,16 +1,22 @@
 # The monitor exports when each stream was last UNSAFE, so a violation between two scrapes still alerts.
-# An alert stands for 60 seconds after that, by the monitor's own clock. The ALERTS terms keep a firing
-# alert from resolving merely because the monitor went down.
+# An alert stands for 60 seconds after that, by the monitor's own clock.
 groups:
   - name: posto-streams
     rules:
+      # Alerts that must not resolve merely because the monitor is down, or has yet to resume their stream.
+      - record: stream:posto_alerts:held
+        expr: |
+          ALERTS{alertname=~"PostoCritical|PostoWarning|PostoStale"}
+          and on (job, instance) (up == 0 or posto_clock_timestamp_seconds - posto_process_start_time_seconds < 120)
+          unless on (job, instance, stream) posto_last_record_timestamp_seconds
+
       - alert: PostoCritical
         expr: |
           max by (job, instance, stream) (
             posto_open_incidents{severity="critical"} > 0
             or posto_clock_timestamp_seconds - on (job, instance) group_right ()
                posto_last_unsafe_timestamp_seconds{severity="critical"} < 60
-            or ALERTS{alertname="PostoCritical"} and on (job, instance) up == 0
+            or stream:posto_alerts:held{alertname="PostoCritical"}
           )
         labels: {severity: critical}
         annotations:
@@ -22,7 +28,7 @@ groups:
             posto_open_incidents{severity="warning"} > 0
             or posto_clock_timestamp_seconds - on (job, instance) group_right ()
                posto_last_unsafe_timestamp_seconds{severity="warning"} < 60
-            or ALERTS{alertname="PostoWarning"} and on (job, instance) up == 0
+            or stream:posto_alerts:held{alertname="PostoWarning"}
           )
         labels: {severity: warning}
         annotations:
@@ -40,7 +46,7 @@ groups:
         expr: |
           max by (job, instance, stream) (
             posto_stale == 1
-            or ALERTS{alertname="PostoStale"} and on (job, instance) up == 0
+            or stream:posto_alerts:held{alertname="PostoStale"}
           )
         labels: {severity: warning}
         annotations:

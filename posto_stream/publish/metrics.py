@@ -40,7 +40,7 @@ _REJECT_REASONS = (*get_args(Reason), "overload")
 _STATUSES = (
     "connected", "disconnected", "peer_refused", "stale", "recovering", "ended", "signed_off", "reset",
     "retired", "sequence_gap", "late", "duplicate", "segment", "behind", "resumed", "failed", "set_aside",
-    "storage_failed", "storage_restored", "worker_joined", "worker_lost",
+    "storage_failed", "storage_restored", "worker_joined", "worker_lost", "skipped", "saved",
 )  # fmt: skip
 
 
@@ -78,8 +78,10 @@ class Metrics:
             self._alarms[event.cause] += 1
             self.expect(event.stream).on_alarm(event)
         elif isinstance(event, Incident):
-            self._incidents[event.severity] += event.status == "opened"
-            self.expect(event.stream).on_incident(event)
+            state = self.expect(event.stream)
+            escalated = (state.open.get(event.id), event.severity) == ("warning", "critical")
+            self._incidents[event.severity] += event.status == "opened" or escalated
+            state.on_incident(event)
         elif isinstance(event, Status):
             self._statuses[event.status] += 1
             if changes_outcome(event):
@@ -146,7 +148,9 @@ class Metrics:
         yield _by_label(
             counter, "posto_alarms", "Records that reached an unsafe region.", "cause", self._alarms
         )
-        yield _by_label(counter, "posto_incidents", "Incidents opened.", "severity", self._incidents)
+        yield _by_label(
+            counter, "posto_incidents", "Incidents opened or escalated.", "severity", self._incidents
+        )
         yield _by_label(
             counter, "posto_unknown_verdicts", "Records that left now UNKNOWN.", "cause", self._unknown
         )

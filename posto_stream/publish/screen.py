@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from rich.cells import cell_len, set_cell_size
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.panel import Panel
 from rich.rule import Rule
 from rich.segment import Segment, SegmentLines
@@ -55,8 +55,8 @@ class Scene:
         self.rejects = 0
 
 
-def draw(scene: Scene, entries: list[Text], rate: float, width: int, height: int) -> RenderableType:
-    streams, width, room = scene.streams.copy(), width - 4, height - 2
+def draw(scene: Scene, entries: list[Text], rate: float, console: Console) -> RenderableType:
+    streams, width, room = scene.streams.copy(), console.width - 4, console.height - 4
     if len(streams) > 1:
         listed = min(len(entries), max(room // 4, room - len(streams) - 4))
         body = _fleet(streams, width, room - listed - bool(listed))
@@ -67,6 +67,9 @@ def draw(scene: Scene, entries: list[Text], rate: float, width: int, height: int
             else [_line(("Waiting for records", "dim"))]
         )
         body = body[:room]
+        wrapped = [line for entry in entries for line in entry.wrap(console, max(1, width), no_wrap=False)]
+        if len(body) + len(wrapped) < room:
+            entries = wrapped
         listed = min(len(entries), room - len(body) - 1)
     if listed > 0:
         body += [Rule(Text("latest", "dim"), style="dim", align="left"), *entries[-listed:]]
@@ -96,7 +99,8 @@ def sparkline(margins: Sequence[float], width: int, rows: int = 1) -> list[list[
             return " " if row else "·"
         if margin < 0:
             return "│" if row else "▼"
-        return _BARS[min(8, max(0, (round(margin / top * 8 * rows) or 1) - 8 * row))]
+        eighths = round(margin / top * (8 * rows - 1)) or 1  # never full, so that a fleet's rows stay apart
+        return _BARS[min(8, max(0, eighths - 8 * row))]
 
     lines = ([mark(margin, row) for margin in shown] for row in reversed(range(rows)))
     return [

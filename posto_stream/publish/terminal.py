@@ -70,7 +70,8 @@ class LiveView:
             latest = list(self._scene.entries.values())
         entries: list[Text] = [entry_for(each) for each in latest]
         rate = (records - earlier) / max(now - then, 1 / _FRAMES_PER_SECOND)
-        yield draw(self._scene, entries, rate, options.max_width, console.height - 1)
+        yield draw(self._scene, entries, rate, console)
+        yield Text()  # room for the echo of Ctrl-C, which would otherwise wrap and tear the last frame
 
     def _stream(self, name: str) -> ShownStream:
         streams = self._scene.streams

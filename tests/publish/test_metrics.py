@@ -88,6 +88,12 @@ def test_a_violation_that_is_already_over_leaves_its_time():
     assert 0 < then <= value(metrics, "clock_timestamp_seconds")
 
 
+def test_a_warning_that_turns_critical_counts_once_as_each():
+    critical = incident("updated", "critical")
+    metrics = after(incident("opened"), incident("updated"), critical, critical)
+    assert [value(metrics, "incidents_total", severity=each) for each in ("warning", "critical")] == [1, 1]
+
+
 def test_an_alarm_shows_before_its_verdict():
     metrics = after(verdict(), Alarm("rover", 2, "measured", "x > 1", {}, -1))
     assert value(metrics, "now", stream="rover") == 2

@@ -42,6 +42,10 @@ def test_one_stream_shows_its_verdict_forecast_properties_and_incidents():
         assert expected in text
 
 
+def test_a_long_entry_wraps_where_there_is_room():
+    assert "risk 25%)" in screen([verdict(), incident("opened")], width=60)
+
+
 def test_a_silent_stream_shows_nothing_safe():
     text = screen([verdict(), Status("rover", 1, "stale", now="UNKNOWN", cause="stale")])
     assert "the stream is silent" in text
@@ -65,8 +69,8 @@ def test_the_view_fits_the_terminal(streams, width, height):
     events = [verdict("ロボット" * 20 + str(number), t) for number in range(streams) for t in range(3)]
     events += [Status("", None, f"note-{number}", "long " * 99) for number in range(20)]
     lines = screen(events, width, height).splitlines()
-    assert len(lines) < height
-    assert {cell_len(line) for line in lines} == {width}
+    assert len(lines) <= height
+    assert {cell_len(line) for line in lines[:-1]} == {width}
 
 
 @pytest.mark.parametrize("others", [[], [verdict()]])
@@ -84,7 +88,7 @@ def test_a_flood_of_rejects_hides_no_incident():
 
 
 def test_the_sparkline_marks_violations_and_unknowns():
-    assert "".join(run.text for run in sparkline([9, 1, 0.5, 0, -1, math.nan], 5)[0]) == "█▄▁▼·"
+    assert "".join(run.text for run in sparkline([9, 1, 0.5, 0, -1, math.nan], 5)[0]) == "▇▄▁▼·"
 
 
 def test_a_risk_never_rounds_to_none_or_to_certainty():
