@@ -17,7 +17,7 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        raise InputError(f"{printable(str(place))}: {error}") from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

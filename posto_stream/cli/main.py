@@ -6,7 +6,7 @@ from importlib import import_module
 
 import click
 
-from posto_stream.errors import InputError, printable
+from posto_stream.errors import InputError, printable, suggestion
 
 BAD_INPUT, INTERNAL_FAILURE, INTERRUPTED = 2, 4, 130
 
@@ -28,6 +28,13 @@ class _LazyGroup(click.Group):
         module = COMMANDS.get("behavior" if cmd_name == "behaviour" else cmd_name)
         return import_module(f"posto_stream.cli.{module}").command if module else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not ctx.resilient_parsing and self.get_command(ctx, args[0]) is None:
+            ctx.fail(f"unknown command {args[0]!r}{suggestion(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="posto-stream")
@@ -39,6 +46,10 @@ def group() -> None:
     \b
     Example:
       posto-stream demo
+
+    \b
+    Tab completion in bash (for zsh, write zsh_source):
+      eval "$(_POSTO_STREAM_COMPLETE=bash_source posto-stream)"
     """
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from posto_stream.errors import InputError, located, suggestion
 from posto_stream.model.constraints import constraints_of
-from posto_stream.model.expression import FUNCTIONS, Node
+from posto_stream.model.expression import CONNECTIVES, FUNCTIONS, Node, Tally
 from posto_stream.model.model import Distribution, Dynamics, Model, Property, Transition
 from posto_stream.model.noise import checked_range, distribution_of
-from posto_stream.model.parser import KEYWORDS
+from posto_stream.model.parser import KEYWORDS, MAX_DEPTH, is_word
 from posto_stream.model.schema import Expression, ModelFile
 from posto_stream.records import Interval
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from posto_stream.model.networks import Network
 
 MAX_NAMES = 1_000
-MAX_OPERATIONS = 20_000
+MAX_NAME_LENGTH = 100
 
 
 def build(
@@ -54,17 +54,15 @@ def build(
         networks=networks,
         step_seconds=file.step_seconds,
     )
-    model = replace(model, definitions=_definitions(file.definitions, model))
+    tally = Tally()
+    model = replace(model, definitions=_definitions(file.definitions, model, tally))
     model = replace(
         model,
-        equations=_equations(file.equations, model),
-        transitions=_transitions(file, model),
-        constraints=constraints_of(file.safety_constraints, model),
-        properties=_properties(file.properties, model),
+        equations=_equations(file.equations, model, tally),
+        transitions=_transitions(file, model, tally),
+        properties=_properties(file.properties, model, tally),
     )
-    if model.operations > MAX_OPERATIONS:
-        raise InputError(f"the model has {model.operations:,} operations; the limit is {MAX_OPERATIONS:,}")
-    return model
+    return replace(model, constraints=constraints_of(file.safety_constraints, model))
 
 
 def _noise(file: ModelFile) -> dict[str, Distribution]:
@@ -91,10 +89,17 @@ def _check_names(file: ModelFile, noise: Collection[str]) -> None:
     for name, count in names.items():
         if count > 1:
             raise InputError(f"the name {name!r} is declared twice")
-        if not name.isidentifier() or len(name) > 100:
-            raise InputError(f"{name[:100]!r} is not a name: use up to 100 letters, digits and underscores")
+        if not is_word(name) or len(name) > MAX_NAME_LENGTH:
+            raise InputError(
+                f"{name[:MAX_NAME_LENGTH]!r} is not a name: "
+                f"use a letter or underscore, then those or digits, {MAX_NAME_LENGTH} at most"
+            )
         if name in KEYWORDS or (name in file.networks and name in FUNCTIONS):
             raise InputError(f"the name {name!r} is reserved")
+    for key, labels in (("properties", file.properties), ("name", [file.name] if file.name else [])):
+        for label in labels:
+            if not (0 < len(label) <= MAX_NAME_LENGTH and label.isprintable()):
+                raise InputError(f"{key}: a name has 1 to {MAX_NAME_LENGTH} printable characters")
 
 
 def _require_known(names: Collection[str], known: Collection[str]) -> None:
@@ -117,21 +122,33 @@ def _ranges(
     return ranges
 
 
-def _expression(place: str, text: Expression, model: Model) -> Node:
+def _expression(place: str, text: Expression, model: Model, tally: Tally) -> Node:
     with located(place):
-        return model.parse(str(text))
+        return tally.add(model.parse(str(text)))
 
 
-def _definitions(texts: Mapping[str, Expression], model: Model) -> dict[str, Node]:
-    parsed = {name: _expression(f"definitions.{name}", text, model) for name, text in texts.items()}
+def _definitions(texts: Mapping[str, Expression], model: Model, tally: Tally) -> dict[str, Node]:
+    parsed = {name: _expression(f"definitions.{name}", text, model, tally) for name, text in texts.items()}
     uses = {name: sorted(node.names() & parsed.keys()) for name, node in parsed.items()}
     try:
-        return {name: parsed[name] for name in TopologicalSorter(uses).static_order()}
+        ordered = {name: parsed[name] for name in TopologicalSorter(uses).static_order()}
     except CycleError as error:
         raise InputError(f"definitions: they depend on each other: {' -> '.join(error.args[1])}") from None
+    # A condition's margin is found by recursion through the conditions that it names.
+    depths: dict[str, int] = {}
+    for name, node in ordered.items():
+        if node.op in (*CONNECTIVES, "if", "name"):
+            depths[name] = _depth(node, depths)
+            if depths[name] > MAX_DEPTH:
+                raise InputError(f"definitions.{name}: conditions are nested more than {MAX_DEPTH} deep")
+    return ordered
 
 
-def _updates(key: str, texts: Mapping[str, Expression], model: Model) -> dict[str, Node]:
+def _depth(node: Node, depths: Mapping[str, int]) -> int:
+    return 1 + max((_depth(arg, depths) for arg in node.args), default=depths.get(node.name, 0))
+
+
+def _updates(key: str, texts: Mapping[str, Expression], model: Model, tally: Tally) -> dict[str, Node]:
     updates = {}
     for primed, text in texts.items():
         state = primed.strip().removesuffix("'")
@@ -139,39 +156,40 @@ def _updates(key: str, texts: Mapping[str, Expression], model: Model) -> dict[st
             _require_known([state], model.states)
             if state in updates:
                 raise InputError(f"{state} has two equations")
-        updates[state] = _expression(f"{key}.{primed}", text, model)
-    return updates
+        updates[state] = _expression(f"{key}.{primed}", text, model, tally)
+    return {state: updates[state] for state in model.states if state in updates}
 
 
-def _equations(texts: Mapping[str, Expression], model: Model) -> dict[str, Node]:
+def _equations(texts: Mapping[str, Expression], model: Model, tally: Tally) -> dict[str, Node]:
     if not texts:
         return {}
-    equations = _updates("equations", texts, model)
+    equations = _updates("equations", texts, model, tally)
     for state in model.states:
         if state not in equations:
             raise InputError(
                 f'equations: {state}\' is missing; a state that stays has "{state}\'": "{state}"'
             )
-    return {state: equations[state] for state in model.states}
+    return equations
 
 
-def _transitions(file: ModelFile, model: Model) -> tuple[Transition, ...]:
+def _transitions(file: ModelFile, model: Model, tally: Tally) -> tuple[Transition, ...]:
     transitions = []
     for position, entry in enumerate(file.transitions):
         key = f"transitions[{position}]"
         guard, rate = (
-            _expression(f"{key}.guard", entry.guard, model),
-            _expression(f"{key}.rate", entry.rate, model),
+            _expression(f"{key}.guard", entry.guard, model, tally),
+            _expression(f"{key}.rate", entry.rate, model, tally),
         )
         if "t" not in model.declared and "t" in model.sources(guard) | model.sources(rate):
             raise InputError(f"{key}: a guard or rate cannot depend on t, since it holds between jumps")
-        transitions.append(Transition(guard, rate, _updates(f"{key}.update", entry.update, model)))
+        transitions.append(Transition(guard, rate, _updates(f"{key}.update", entry.update, model, tally)))
     return tuple(transitions)
 
 
-def _properties(texts: Mapping[str, str], model: Model) -> dict[str, Property]:
+def _properties(texts: Mapping[str, str], model: Model, tally: Tally) -> dict[str, Property]:
     properties = {}
     for name, text in texts.items():
         with located(f"properties.{name}"):
-            properties[name] = Property(text, model.parse(text, formula=True, calls=("polyhedron",)))
+            formula = model.parse(text, formula=True, calls=("polyhedron",))
+            properties[name] = Property(text, tally.add(formula))
     return properties

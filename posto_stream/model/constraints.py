@@ -1,9 +1,10 @@
 """Safety constraints, in each of the forms that Posto and our own files give them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from posto_stream.errors import InputError, located, suggestion
-from posto_stream.model.expression import COMPARISONS, CONNECTIVES, Node
+from posto_stream.model.expression import COMPARISONS, CONNECTIVES, Node, Tally
 from posto_stream.model.model import Constraint, Model
 from posto_stream.model.schema import ConstraintEntry, Constraints
 
@@ -14,11 +15,11 @@ _OPERATORS = {"ge": ">=", "le": "<=", "gt": ">", "lt": "<", "eq": "==", "ne": "!
 
 def constraints_of(entries: Constraints, model: Model, order: Sequence[str] = ()) -> tuple[Constraint, ...]:
     """`order` is what an index counts in, where a constraints file has its own `state_vars`."""
-    found = []
+    found, tally = [], Tally(replace(model, constraints=()).operations)
     for position, entry in enumerate(entries):
         with located(f"safety_constraints[{position}]"):
             text = _text(entry, model, order or model.states)
-            unsafe = model.parse(text)
+            unsafe = tally.add(model.parse(text))
             if noisy := unsafe.names() & model.noisy:
                 raise InputError(
                     f"a constraint is about the state, so it cannot read the noise in {min(noisy)!r}"
@@ -30,8 +31,10 @@ def constraints_of(entries: Constraints, model: Model, order: Sequence[str] = ()
 
 
 def _is_condition(node: Node, model: Model) -> bool:
+    while node.op == "name" and node.name in model.definitions:
+        node = model.definitions[node.name]
     if node.op == "name":
-        return node.name in model.integers or node.name in model.definitions
+        return node.name in model.integers
     return node.op in COMPARISONS or node.op in CONNECTIVES or node.op == "if"
 
 
@@ -47,7 +50,7 @@ def _text(entry: ConstraintEntry | tuple | str, model: Model, order: Sequence[st
             raise InputError('give either "unsafe", or one each of "state", "op" and "const"')
         entry = tuple(part.pop() for part in parts)
     state, op, limit = entry
-    if isinstance(state, int) or state.isdecimal():
+    if isinstance(state, int) or (state.isdecimal() and len(state) < 10):
         if not 0 <= int(state) < len(order):
             raise InputError(f"there is no state {state}; the {len(order)} states count from 0")
         state = order[int(state)]

@@ -4,6 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from posto_stream.errors import InputError
+
+MAX_OPERATIONS = 20_000
+
 COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 CONNECTIVES = frozenset({"and", "or", "not", "->"})
 TEMPORAL_PREFIXES = frozenset("GFXHO")
@@ -64,6 +68,19 @@ class Node:
     def mapped(self, change: Callable[["Node"], "Node"]) -> "Node":
         """This node with `change` applied to each argument."""
         return replace(self, args=tuple(map(change, self.args))) if self.args else self
+
+
+class Tally:
+    """Counts a model's operations as it is read, so that a huge one is refused early."""
+
+    def __init__(self, operations: int = 0) -> None:
+        self.operations = operations
+
+    def add(self, tree: Node) -> Node:
+        self.operations += max(1, sum(bool(node.args) for node in tree.walk()))
+        if self.operations > MAX_OPERATIONS:
+            raise InputError(f"the model has more than {MAX_OPERATIONS:,} operations")
+        return tree
 
 
 def number(value: float) -> Node:

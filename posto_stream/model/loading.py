@@ -1,6 +1,9 @@
 """Reading a model of any kind."""
 
 import json
+import os
+import re
+import reprlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +16,7 @@ from posto_stream.errors import InputError, located, suggestion
 from posto_stream.model.building import build
 from posto_stream.model.constraints import constraints_of
 from posto_stream.model.model import Dynamics, Model
-from posto_stream.model.schema import ModelFile
+from posto_stream.model.schema import ConstraintEntry, ModelFile
 from posto_stream.schemas import convert
 
 if TYPE_CHECKING:
@@ -35,14 +38,17 @@ def load_model(
 ) -> Model:
     """Read a JSON model, a Keras network that maps a state to the next, or `file.py:name`.
 
-    `constraints` (a file, inline text or a list) replace the model's own, and `constants` override its values.
+    `constraints` (a file, inline text or a list) replace the model's own; `constants` override its values.
     """
     file = Path(path)
-    if file.suffix.partition(":")[0] == ".py":
+    python, network = file.suffix.partition(":")[0] == ".py", file.suffix.lower() in NETWORK_SUFFIXES
+    if constants and (python or network):
+        raise InputError(f"{path}: only a JSON model has constants")
+    if python:
         from posto_stream.model.python_models import load_python_model
 
         return load_python_model(str(path), states=states, constraints=constraints)
-    if file.suffix.lower() in NETWORK_SUFFIXES:
+    if network:
         from posto_stream.model.networks import load_network
 
         return model_from_network(load_network(file), states, constraints, name=file.stem)
@@ -68,6 +74,8 @@ def model_from_dict(
         from posto_stream.model.networks import load_network
 
         with located(f"networks.{label}"):
+            if not os.path.isfile(folder / relative):
+                raise InputError(f"there is no file {str(folder / relative)!r}")
             networks[label] = load_network(folder / relative)
     return _fingerprinted(build(file, name, networks))
 
@@ -100,19 +108,17 @@ def model_from_dynamics(
 def with_constraints(model: Model, given: GivenConstraints) -> Model:
     if given is None:
         return model
-    inline = isinstance(given, str) and any(sign in given for sign in "[({<>=") and not _is_file(given)
+    inline = isinstance(given, str) and any(sign in given for sign in "[({<>=") and not os.path.isfile(given)
     from_file = isinstance(given, (str, PathLike)) and not inline
     data = _read_json(Path(given)) if from_file else given  # type: ignore[arg-type]
     with located(given if from_file else "constraints"):
         file = convert(_as_file(_read_inline(data) if inline else data), ModelFile)
         if not file.safety_constraints:
             raise InputError("there are no safety_constraints in it")
+        if unwatched := file.properties.keys() - model.properties.keys():
+            raise InputError(f"properties.{min(unwatched)}: properties are read only from the model's file")
         constraints = constraints_of(file.safety_constraints, model, file.state_vars)
     return _fingerprinted(replace(model, constraints=constraints))
-
-
-def _is_file(text: str) -> bool:
-    return len(text) < 255 and Path(text).is_file()
 
 
 def _read_inline(text: str) -> Any:
@@ -129,7 +135,8 @@ def _read_inline(text: str) -> Any:
 
 def _as_file(data: Any) -> Any:
     if isinstance(data, Mapping):
-        return data if {"safety_constraints", "state_vars"} & data.keys() else {"safety_constraints": [data]}
+        one_entry = data.keys() & {*ConstraintEntry.__struct_fields__} - {*ModelFile.__struct_fields__}
+        return {"safety_constraints": [data]} if one_entry else data
     bare_triple = isinstance(data, (list, tuple)) and len(data) == 3 and isinstance(data[2], (int, float))
     return {"safety_constraints": [data] if bare_triple else data}
 
@@ -149,7 +156,7 @@ def _read_json(path: Path) -> Any:
         except OSError as error:
             raise InputError(error.strerror) from None
         except json.JSONDecodeError as error:
-            raise InputError(f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from None
+            raise InputError(f"line {error.lineno}, column {error.colno}: {_not_json(error)}") from None
         except UnicodeDecodeError:
             raise InputError(
                 "not UTF-8 text; a model is a .json, .h5 or .keras file, or file.py:name"
@@ -160,10 +167,24 @@ def _read_json(path: Path) -> Any:
             raise InputError(str(error)) from None
 
 
+def _not_json(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not rest.strip():
+        return "the file ends before its JSON does" if before else "the file is empty"
+    if rest.startswith(("//", "/*", "#")):
+        return 'JSON has no comments; use the key "description"'
+    # Python points at the bracket, and from 3.13 on at the comma.
+    if re.match(r",\s*[]}]", before[-1:] + rest) or re.match(r",\s*[]}]", rest):
+        return "JSON allows no comma before a closing bracket"
+    return f"not JSON: {error.msg.removesuffix(' at')}, at {rest.splitlines()[0][:30] or rest[0]!r}"
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     # JSON lets the last of two equal keys win, which could drop a constraint unseen.
     if len(found := dict(pairs)) < len(pairs):
-        raise InputError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} stands twice")
+        [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
+        values = [reprlib.repr(value) for key, value in pairs if key == repeated]
+        raise InputError(f"the key {repeated!r} stands twice, with {values[0]} and with {values[1]}")
     return found
 
 

@@ -1,7 +1,5 @@
 """From a model file's noise entries to checked distributions."""
 
-import math
-
 import msgspec
 
 from posto_stream.errors import InputError
@@ -11,9 +9,9 @@ from posto_stream.records import Interval
 
 
 def checked_range(bounds: float | tuple[float, float]) -> Interval:
-    low, high = bounds if isinstance(bounds, tuple) else (bounds, bounds)
-    if not -1e300 < low <= high < 1e300:
-        raise InputError(f"[{low}, {high}] is not a finite range from low to high")
+    low, high = map(_finite, bounds if isinstance(bounds, tuple) else (bounds, bounds))
+    if low > high:
+        raise InputError(f"[{low}, {high}] is not a range from low to high")
     return low, high
 
 
@@ -29,7 +27,7 @@ def distribution_of(entry: schema.Noise) -> Distribution:
         case ("student_t", schema.StudentT(df, scale, mean)):
             return Distribution("student_t", (_positive("df", df), _finite(mean), _positive("scale", scale)))
         case ("exponential", schema.Exponential(None, None, float(rate))):
-            return Distribution("exponential", (1 / _positive("rate", rate),))
+            return Distribution("exponential", (_finite(1 / _positive("rate", rate)),))
         case (
             "exponential",
             float(mean)
@@ -54,12 +52,12 @@ def _choice(values: list[float], weights: list[float] | None) -> Distribution:
 
 
 def _finite(value: float) -> float:
-    if not math.isfinite(value):
-        raise InputError(f"{value} is not a finite number")
+    if not abs(value) < 1e300:
+        raise InputError(f"{value} is not a finite number below 1e300")
     return value
 
 
 def _positive(name: str, value: float, *, or_zero: bool = False) -> float:
     if _finite(value) < 0 or (value == 0 and not or_zero):
-        raise InputError(f"{name} must be above 0, not {value}")
+        raise InputError(f"{name} must be {'0 or more' if or_zero else 'above 0'}, not {value}")
     return value

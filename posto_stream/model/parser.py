@@ -15,15 +15,20 @@ MAX_DEPTH = 200
 KEYWORDS = frozenset({"and", "or", "not", "if", "else"})
 NAMED_NUMBERS = {"pi": math.pi, "e": math.e, "True": 1.0, "False": 0.0, "true": 1.0, "false": 0.0}
 
+_WORD = r"[^\W\d]\w*"
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
-    r"|(?:(?:math|np|numpy)\.)?(?P<word>[^\W\d]\w*)"
+    rf"|(?P<word>(?:(?:math|np|numpy)\.)?{_WORD})"
     r"|(?P<symbol>\*\*|//|->|=\?|[<>=!]=|[-+*/%^<>()\[\],])|(?P<end>\Z)|(?P<stray>.))",
     re.DOTALL,
 )
 _ALIASES = {
     "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
     "fabs": "abs", "ln": "log", "minimum": "min", "maximum": "max",
+}  # fmt: skip
+_MEANT = {
+    "=": "==", "&": "and", "|": "or", "!": "not", "~": "not", "?": "a if c else b",
+    "−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "≠": "!=",
 }  # fmt: skip
 _SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "min": 60.0}
 
@@ -65,8 +70,14 @@ def parse(
         # By identity, since the middle of a comparison chain stands twice.
         level = list({id(arg): arg for node in level for arg in node.args}.values())
     if level:
-        parser.fail(f"operations are nested more than {MAX_DEPTH} deep", level[0].column)
+        problem = f"more than {MAX_DEPTH} operations are nested or in a row; group them in parentheses"
+        parser.fail(problem, level[0].column)
     return tree
+
+
+def is_word(text: str) -> bool:
+    """Whether an expression would read this text as one name."""
+    return text.isidentifier() and re.fullmatch(_WORD, text) is not None
 
 
 def error_at(text: str, column: int, problem: str) -> InputError:
@@ -74,6 +85,11 @@ def error_at(text: str, column: int, problem: str) -> InputError:
     first = max(0, column - 61)
     before, after = printable(text[first : column - 1]), printable(text[column - 1 : column + 40])
     return InputError(f"column {column}: {problem}\n  {before}{after}\n  {' ' * len(before)}^")
+
+
+def _unprefixed(word: str) -> str:
+    """Only built-in names take a prefix, so `math.e` is never a state named e."""
+    return word.rpartition(".")[2]
 
 
 class _Parser:
@@ -116,8 +132,8 @@ class _Parser:
     def unexpected(self, wanted: str) -> NoReturn:
         token = self.peek()
         found = "the end" if token.kind == "end" else repr(token.text)
-        hint = {"=": "'=='", "&": "'and'", "|": "'or'", "!": "'not'", "~": "'not'"}.get(token.text)
-        self.fail(f"expected {wanted}, found {found}" + (f"; write {hint}" if hint else ""), token.column)
+        hint = _MEANT.get(token.text)
+        self.fail(f"expected {wanted}, found {found}" + (f"; write {hint!r}" if hint else ""), token.column)
 
     def expression(self, floor: int) -> Node:
         """The longest expression whose operators all bind more tightly than `floor`."""
@@ -180,8 +196,8 @@ class _Parser:
             return self.call(text, column)
         if text in self.names:
             return Node("name", name=text, column=column)
-        if text in NAMED_NUMBERS:
-            return Node("number", value=NAMED_NUMBERS[text], column=column)
+        if _unprefixed(text) in NAMED_NUMBERS:
+            return Node("number", value=NAMED_NUMBERS[_unprefixed(text)], column=column)
         self.fail(f"unknown name {text!r}{suggestion(text, self.names)}", column)
 
     def literal(self) -> float:
@@ -206,7 +222,7 @@ class _Parser:
                 output = self.literal()
                 self.expect("]")
             return Node("call", args, value=output, name=name, column=column)
-        name = _ALIASES.get(name, name)
+        name = _ALIASES.get(_unprefixed(name), _unprefixed(name))
         wanted = 2 if name in ("pow", "power") else FUNCTIONS.get(name)
         if wanted is None:
             self.fail(f"unknown function {name!r}{suggestion(name, [*self.calls, *FUNCTIONS])}", column)
