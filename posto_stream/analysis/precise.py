@@ -14,7 +14,7 @@ from posto_stream.model.model import Model
 
 Number = Any  # mpmath makes a class for each context
 
-ROUNDING = 1e-11
+DOUBLE_ROUNDING = 1e-11
 """What a step in doubles may be off by, as a share of the largest term that went into it."""
 SINGLE_ROUNDING = 1e-5
 
@@ -71,7 +71,7 @@ class Arithmetic:
             sums = [mp.fdot(unit, x) + bias for unit, bias in zip(units, layer.bias.tolist(), strict=True)]
             x = self._activated(layer, sums)
             largest = max(largest, *(abs(float(y)) for y in x))
-        return x, ROUNDING * largest
+        return x, DOUBLE_ROUNDING * largest
 
     def _activated(self, layer: Layer, sums: list[Number]) -> list[Number]:
         mp, alpha = self.mp, layer.alpha
@@ -114,7 +114,7 @@ class Moment:
         """The value, and how far from it a computation in doubles may land."""
         self._slack = 0.0
         value = self.value(node)
-        return value, max(self._slack, ROUNDING * abs(float(value)))
+        return value, max(self._slack, DOUBLE_ROUNDING * abs(float(value)))
 
     def holds(self, condition: Node) -> bool:
         value = self.value(condition)
@@ -141,7 +141,7 @@ class Moment:
             self._slack = max(self._slack, slack)
             return outputs[int(node.value)]
         if op in ("+", "-", "%") and mp.isfinite(args[0]):
-            self._slack = max(self._slack, ROUNDING * abs(float(args[0])))
+            self._slack = max(self._slack, DOUBLE_ROUNDING * abs(float(args[0])))
         return self._arithmetic.apply(node.name or op, *args)
 
     def _lazily(self, node: Node) -> Number:

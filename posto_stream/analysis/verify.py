@@ -9,10 +9,7 @@ from posto_stream.analysis.verify_steps import Rejected, Run, check_steps
 from posto_stream.events import Counterexample, Message
 from posto_stream.model.expression import named
 from posto_stream.model.model import Model
-from posto_stream.records import Interval, Record
-
-GAUSSIAN_REACH = 6  # deviations
-PLAIN_NUMBER = 1e-9  # relative
+from posto_stream.records import GAUSSIAN_REACH, ROUNDING, Interval, Record
 
 
 class Verification(Message, frozen=True, tag="verification"):
@@ -24,7 +21,7 @@ class Verification(Message, frozen=True, tag="verification"):
 
 
 def verify(counterexample: Counterexample, model: Model, log: Sequence[Record] | None = None) -> Verification:
-    """Without a log, the records that the counterexample itself carries are checked."""
+    """Without a log no record is checked: those that it carries do not say how the sensors err."""
     if log is None:
         own = [Record(box.t, box.state) for box in counterexample.records]
         return _verify(counterexample, model, own, logged=False)
@@ -52,7 +49,7 @@ def _verify(
             run.take_inputs(records)
     except Rejected as failure:
         return Verification(False, failure.t, str(failure), 0, 0)
-    within = [record for record in records if run.times[0] <= record.t <= run.times[-1]]
+    within = [record for record in records if logged and run.times[0] <= record.t <= run.times[-1]]
     failures = [
         *_failures(_check_start, run, records, logged),
         *_failures(check_steps, run),
@@ -62,9 +59,10 @@ def _verify(
     if failures:
         first = min(failures, key=lambda failure: failure.t or 0)
         return Verification(False, first.t, str(first), steps, sum(r.t < (first.t or 0) for r in within))
-    passed = f"{len(within):,} of the log's {len(records):,} records" if logged else "no log was given"
+    passed = f"{len(within):,} of the log's {len(records):,} records"
     claim = f"{violation.property} fails" if violation.property else f"{violation.constraint} holds"
-    detail = f"the model allows all {steps:,} steps{', through' if logged else ';'} {passed}; {claim}"
+    passed = f", through {passed}" if logged else " (without a log, no record was checked)"
+    detail = f"the model allows all {steps:,} steps{passed}; {claim}"
     return Verification(True, violation.t, detail, steps, len(within))
 
 
@@ -95,7 +93,7 @@ def _check_start(run: Run, records: list[Record], logged: bool) -> None:
 
 def _expect_within(t: float, what: str, value: float, bounds: Interval, place: str, slack: float = 0) -> None:
     low, high = bounds
-    slack += (PLAIN_NUMBER if low == high else 1e-14) * max(abs(low), abs(high))
+    slack += 1e-14 * max(abs(low), abs(high))
     if not low - slack <= value <= high + slack:
         raise Rejected(t, f"{what} is {value!r}, outside {place} [{low!r}, {high!r}]")
 
@@ -110,8 +108,9 @@ def _check_records(run: Run, records: list[Record]) -> None:
                 value, slack = map(float, Moment(run.precise, values).measure(named(name)))
             middle = (low + high) / 2
             if deviation := (record.deviations or {}).get(name):
-                reach = GAUSSIAN_REACH * deviation
-                low, high = min(low, middle - reach), max(high, middle + reach)
+                low, high = middle - GAUSSIAN_REACH * deviation, middle + GAUSSIAN_REACH * deviation
+            else:
+                slack += max(0, ROUNDING * max(abs(middle), 1e-3) - (high - low) / 2)
             if period := (record.periods or {}).get(name):
                 slack += 1e-14 * abs(value)
                 value = middle + math.remainder(value - middle, period)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from posto_stream.analysis.precise import ROUNDING, SINGLE_ROUNDING, Arithmetic, Moment
+from posto_stream.analysis.precise import DOUBLE_ROUNDING, SINGLE_ROUNDING, Arithmetic, Moment
 from posto_stream.events import Counterexample
 from posto_stream.model.expression import Node, named
 from posto_stream.model.model import CHAIN_NOISE, Distribution, Model
@@ -139,7 +139,7 @@ def _jump(run: Run, index: int, moment: Moment) -> None:
         raise Rejected(now, "a rate is negative or not finite")
     total = sum(rates)
     arrival = float(now + wait / total) if total else math.inf
-    slack = ROUNDING * (then - now) + 4 * math.ulp(then)
+    slack = DOUBLE_ROUNDING * (then - now) + 4 * math.ulp(then)
     if arrival < then - slack:
         raise Rejected(then, f"its wait ends at t={arrival!r}, before the clock does")
     if arrival > then + slack:  # no jump came before a record's time; waiting is memoryless
