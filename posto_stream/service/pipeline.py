@@ -63,6 +63,7 @@ class Pipeline:
         self.journal: Journal | None = None
         self.observe_latency: Callable[[float], None] | None = None
         self.observe_restored: Callable[[Verdict], None] | None = None
+        self.awaited: Stream | None = None  # stands in for the first stream, so that total silence is stale
         self.strict = False  # a record that fails ends the run, as it must for a log
         self.overflowing = False  # the queue is full and not moving
         self.queued = self.records = self.shed = 0
@@ -149,13 +150,15 @@ class Pipeline:
     def _model_for(self, name: str) -> Model:
         if stream := self.streams.get(name):
             return stream.profile.model
-        if len(self.streams) >= self._limits.streams:
+        if len(self.streams) >= self._limits.streams and not self.awaited:
             raise Rejected(
                 "stream_limit", f"{name!r} is refused: limits.streams allows {self._limits.streams:,} streams"
             )
         return self.rules.profile_for(name).model
 
     def _admit(self, record: Record, patient: bool, live: bool) -> None:
+        if self.awaited:
+            self._stop_awaiting(self.awaited, record.stream)
         stream = self.streams.get(record.stream) or self.stream(record.stream)
         alarm = self._checks[stream.model].alarm(record)
         if alarm:
@@ -170,6 +173,13 @@ class Pipeline:
             stream.skipped = False
             self.enqueue(stream, Status(stream.name, record.t, "skipped", "records were lost to overload"))
         self.enqueue(stream, record, patient)
+
+    def _stop_awaiting(self, awaited: Stream, speaker: str) -> None:
+        self.awaited = None
+        if awaited.name != speaker and not awaited.numbered:
+            del self.streams[awaited.name]
+            if awaited.stale:
+                self.emit(Status(awaited.name, None, "ended", "other streams have spoken"))
 
     def _answered(self, stream: Stream, job: Job, result: Result) -> None:
         self.queued -= 1

@@ -1,7 +1,8 @@
 """Does the streams' jobs in turn, without ever holding up the event loop for long.
 
 An ordinary record is answered on the loop, since a hop to a thread would cost more than the record. A job
-that yields moves to a background thread, where long jobs take turns in slices of about a millisecond.
+that yields moves to a background thread, where long jobs take turns in slices of about a millisecond. Slices
+cannot run on the loop, because one may have to compile code first.
 """
 
 import asyncio
@@ -11,13 +12,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Protocol
 
 from posto_stream.service.jobs import Job, Lane, Recipe, Result, perform
 
 TURN_SECONDS = 0.0003
+LEND_SECONDS = 0.003
+"""The loop stands still this long for a job that it hands over. Sharing the GIL would make it far slower."""
 
 Answered = Callable[[Any, Job, Result], None]
 """Hears of each lane's jobs in order, on the loop, once the job has left the lane."""
@@ -51,6 +54,7 @@ class LocalSampler:
         self._parked: dict[int, list[Lane]] = {model: [] for model in range(len(recipe.models))}
         self._ready: deque[Lane] = deque()
         self._long: SimpleQueue[tuple[Lane, Generator[None, None, Result]] | None] = SimpleQueue()
+        self._done: SimpleQueue[tuple[Lane, Result]] = SimpleQueue()
         self._scheduled = False
         self._stopped = False
         self._failure: asyncio.Future[None] = self._loop.create_future()
@@ -83,11 +87,26 @@ class LocalSampler:
                 self._finish(lane, done.value)
             else:
                 self._long.put((lane, slices))
+                if len(lane.jobs) == 1:  # a stream with a backlog gets no favours
+                    self._await_briefly(lane)
             if ready and monotonic() > deadline:
                 return self._schedule()
 
     def forget(self, lane: Lane) -> None:
         lane.monitor = None
+
+    def _await_briefly(self, lane: Lane) -> None:
+        deadline, finished = monotonic() + LEND_SECONDS, None
+        while finished is not lane:
+            try:
+                finished, result = self._done.get(timeout=max(deadline - monotonic(), 0))
+            except Empty:
+                return
+            self._finish(finished, result)
+
+    def _collect(self) -> None:
+        while not self._done.empty():
+            self._finish(*self._done.get())
 
     def _finish(self, lane: Lane, result: Result) -> None:
         job = lane.jobs.popleft()
@@ -136,7 +155,8 @@ class LocalSampler:
             try:
                 next(item[1])
             except StopIteration as done:
-                self._on_loop(self._finish, item[0], done.value)
+                self._done.put((item[0], done.value))
+                self._on_loop(self._collect)
             else:
                 self._long.put(item)
 

@@ -19,7 +19,6 @@ class Upkeep:
     def __init__(self, pipeline: Pipeline, config: Config) -> None:
         self._pipeline = pipeline
         self._config = config
-        self._awaited: Stream | None = None
         self._checkpointed_at = 0.0
 
     def expect(self, live: bool) -> None:
@@ -29,7 +28,7 @@ class Upkeep:
                 self._pipeline.stream(name)
         if live and self._config.expect is None and not self._pipeline.streams:
             with suppress(InputError):
-                self._awaited = self._pipeline.stream(DEFAULT_STREAM)
+                self._pipeline.awaited = self._pipeline.stream(DEFAULT_STREAM)
 
     async def run(self, beat: Callable[[], None]) -> None:
         timeouts = (self._config.stale_after, self._config.retire_after, self._config.limits.lag, 2.0)
@@ -41,7 +40,6 @@ class Upkeep:
 
     def tick(self, now: float) -> None:
         pipeline, config = self._pipeline, self._config
-        self.stop_awaiting()
         overdue = now - config.limits.lag
         sheds = config.limits.shed and pipeline.sampler.warm_since < overdue
         for stream in pipeline.streams.values():
@@ -58,16 +56,6 @@ class Upkeep:
             due = min(changed, key=lambda each: each.checkpointed_at, default=None)
             if due and now - due.checkpointed_at > CHECKPOINT_SECONDS:
                 pipeline.checkpoint(due)
-
-    def stop_awaiting(self) -> None:
-        """Once any stream has spoken, the stand-in for the first one has no more use."""
-        awaited, streams = self._awaited, self._pipeline.streams
-        if awaited and (awaited.numbered or len(streams) > 1):
-            self._awaited = None
-            if not awaited.numbered and streams.get(awaited.name) is awaited:
-                del streams[awaited.name]
-                if awaited.stale:
-                    self._pipeline.emit(Status(awaited.name, None, "ended", "other streams have spoken"))
 
     async def make_room(self) -> None:
         """The queue is full: shed the longest backlog, and hold the senders back while it goes."""
