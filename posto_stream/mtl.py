@@ -52,7 +52,11 @@ class Predicate(Formula):
     """Ax <= b. x is one trace, with a row for each sample if it has several dimensions, or a list of traces."""
 
     def __init__(
-        self, variable_name: str | Sequence[str], A_Matrix: ArrayLike, bound: ArrayLike, process_type: str = "cpu"
+        self,
+        variable_name: str | Sequence[str],
+        A_Matrix: ArrayLike,
+        bound: ArrayLike,
+        process_type: str = "cpu",
     ) -> None:
         self.variable_name, self.A_Matrix, self.bound = variable_name, A_Matrix, bound
 
@@ -63,7 +67,11 @@ class Predicate(Formula):
                 if name not in traces:
                     raise InputError(f"there is no trace {name!r}{suggestion(name, traces)}")
                 trace = np.asarray(traces[name])
-                own = {f"{name}[{k}]": row for k, row in enumerate(trace.T)} if trace.ndim == 2 else {name: trace}
+                own = (
+                    {f"{name}[{k}]": row for k, row in enumerate(trace.T)}
+                    if trace.ndim == 2
+                    else {name: trace}
+                )
                 columns |= own
                 point += map(named, own)
             limits, matrix = np.ravel(self.bound), np.asarray(self.A_Matrix, dtype=np.float64)
@@ -80,12 +88,16 @@ class Not(Formula):
 
 
 class And(Formula):
-    def __init__(self, left_subformula: Formula, right_subformula: Formula, process_type: str = "cpu") -> None:
+    def __init__(
+        self, left_subformula: Formula, right_subformula: Formula, process_type: str = "cpu"
+    ) -> None:
         super().__init__("and", left_subformula, right_subformula)
 
 
 class Or(Formula):
-    def __init__(self, left_subformula: Formula, right_subformula: Formula, process_type: str = "cpu") -> None:
+    def __init__(
+        self, left_subformula: Formula, right_subformula: Formula, process_type: str = "cpu"
+    ) -> None:
         super().__init__("or", left_subformula, right_subformula)
 
 

@@ -34,7 +34,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(root: Node, values: Mapping[str, Any], definitions: Mapping[str, Node] | None = None) -> Any:
-    """An array or a number. NaN in means NaN out, except on the branch that an `if` does not take."""
+    """From floats or arrays of them. NaN in means NaN out, except on a branch that is not taken."""
     uses: Counter[int] = Counter()
     waiting = [root]
     while waiting:
@@ -55,7 +55,15 @@ def evaluate(root: Node, values: Mapping[str, Any], definitions: Mapping[str, No
             return known[node.name]
         if id(node) in known:
             return known[id(node)]
-        result = _OPERATIONS[node.name or node.op](*map(value_of, node.args))
+        operation, args = _OPERATIONS[node.name or node.op], list(map(value_of, node.args))
+        # Fresh memory costs more than the arithmetic does, so a spent intermediate takes the result.
+        spent = (
+            node.args[0].args and uses[id(node.args[0])] == 1 and np.ndim(args[0]) and args[0].dtype == float
+        )
+        if spent and isinstance(operation, np.ufunc) and np.shape(args[-1]) in ((), args[0].shape):
+            result = operation(*args, out=args[0])
+        else:
+            result = operation(*args)
         if uses[id(node)] > 1:
             known[id(node)] = result
         return result

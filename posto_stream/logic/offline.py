@@ -78,7 +78,8 @@ def signed_robustness(formula: Formula, signals: Signals, times: ArrayLike | Non
     probes = [np.asarray(evaluate(probe, values)) for probe in formula.probes]
     probes = [np.full(samples, probe) if probe.ndim == 0 else probe for probe in probes]
     for probe in probes:
-        probe[np.isnan(probe)] = 0
+        if np.isnan(probe.min()):
+            probe[np.isnan(probe)] = 0
     return Evaluation([probe[None] for probe in probes], timeline).of(formula.tree, samples)[0]
 
 

@@ -37,38 +37,49 @@ def run(loop: Callable[..., None], signal: Array, *arguments: Any) -> None:
 
 def count_up_to(times: Array, moments: Array, offset: float, counts: Array) -> None:
     """For each moment, how many of its trace's times are at most `moment + offset`. Both ascend."""
+    one, three, end = np.uint64(1), np.uint64(3), np.uint64(times.shape[1])
     for trace in range(len(counts)):
-        own, count = times[trace], 0
-        for index in range(counts.shape[1]):
-            limit = moments[trace, index] + offset
-            while count < len(own) and own[count] <= limit:
-                count += 1
-            counts[trace, index] = count
+        own, asked, found, count = times[trace], moments[trace], counts[trace], np.uint64(0)
+        for index in range(len(found)):
+            limit = asked[index] + offset
+            # Three at once, without a branch: with uneven times the loop's would be hard to predict.
+            if count + three <= end:
+                passed = np.uint64(own[count] <= limit) + np.uint64(own[count + one] <= limit)
+                count += passed + np.uint64(own[count + one + one] <= limit)
+            while count < end and own[count] <= limit:
+                count += one
+            found[index] = count
 
 
 def slide(signal: Array, sign: float, starts: Array, stops: Array, result: Array) -> None:
     """The greatest value from each start to before its stop, or the least if `sign` is -1.
 
-    Neither end moves back. The window is split at a seam: the part before it has its suffix maxima worked
-    out, and the part after it grows by a running maximum. When the start reaches the seam, the seam moves
-    to the stop. One row of starts and stops may serve all traces.
+    No start is after its stop, and neither moves back. So windows come in batches that all reach a seam:
+    the first one's stop. Running maxima away from the seam, both ways, answer the whole batch. One row of
+    ends may serve all traces.
     """
-    suffixes = np.empty(signal.shape[1] + 1)
+    one, before, after = np.uint64(1), np.empty(signal.shape[1] + 1), np.empty(signal.shape[1] + 1)
+    before[0] = after[0] = -np.inf
     for trace in range(len(signal)):
-        values, row, out = signal[trace], min(trace, len(starts) - 1), result[trace]
-        seam = reached = np.uint64(0)
-        running = -np.inf
-        for index in range(len(out)):
-            start, stop = np.uint64(starts[row, index]), np.uint64(stops[row, index])
-            if start >= seam:
-                seam = reached = max(start, stop)
-                best = running = suffixes[0] = -np.inf
-                for back in range(np.uint64(1), seam - start + np.uint64(1)):
-                    best = suffixes[back] = max(best, sign * values[seam - back])
-            while reached < stop:
-                running = max(running, sign * values[reached])
-                reached += np.uint64(1)
-            out[index] = sign * max(suffixes[seam - start], running)
+        row = min(trace, len(starts) - 1)
+        values, lows, highs, out = signal[trace], starts[row], stops[row], result[trace]
+        first, count = np.uint64(0), np.uint64(len(out))
+        while first < count:
+            seam, end = np.uint64(highs[first]), first + one
+            while end < count and np.uint64(lows[end]) <= seam:
+                end += one
+            best = -np.inf
+            for k in range(one, seam - np.uint64(lows[first]) + one):
+                value = sign * values[seam - k]
+                best = before[k] = best if best > value else value
+            best = -np.inf
+            for k in range(np.uint64(highs[end - one]) - seam):
+                value = sign * values[seam + k]
+                best = after[k + one] = best if best > value else value
+            for index in range(first, end):
+                left, right = before[seam - np.uint64(lows[index])], after[np.uint64(highs[index]) - seam]
+                out[index] = sign * (left if left > right else right)
+            first = end
 
 
 def until(left: Array, right: Array, result: Array) -> None:
@@ -77,4 +88,6 @@ def until(left: Array, right: Array, result: Array) -> None:
         value = -np.inf
         for back in range(left.shape[1]):
             index = np.uint64(left.shape[1] - 1 - back)
-            value = result[trace, index] = max(right[trace, index], min(left[trace, index], value))
+            hold, reached = left[trace, index], right[trace, index]
+            value = value if value < hold else hold
+            value = result[trace, index] = value if value > reached else reached
