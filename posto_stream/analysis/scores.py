@@ -51,6 +51,7 @@ class Score(Struct, tag="backtest"):
     unknown: dict[str, int]  # records, by cause
     cases: int
     crossings: int
+    unjudged: int  # crossings while the monitor had no trajectories: not caught, and in no band
     levels: list[Level]
     bands: list[Band]
     recommended_risk: float | None
@@ -71,7 +72,8 @@ def score(cases: Cases, plan: Plan, miss_cost: float = MISS_COST) -> Score:
         )
     return Score(
         plan.signal, plan.every, plan.passes, cases.records, cases.unknown["mismatch"], dict(cases.unknown),
-        len(cases.risk), crossings, levels, bands, best.risk if crossings >= ENOUGH else None,
+        len(cases.risk), crossings, int(cases.crossed[np.isnan(cases.risk)].sum()), levels, bands,
+        best.risk if crossings >= ENOUGH else None,
     )  # fmt: skip
 
 

@@ -29,8 +29,9 @@ def print_score(score: "Score", unit: str) -> None:
         f"{score.crossings:,} crossings in {score.cases:,} cases"
     )
     others = "".join(f", {count:,} {cause}" for cause, count in score.unknown.items() if cause != "mismatch")
+    hidden = f"; the {score.unjudged:,} crossings in those stretches count as missed" * bool(score.unjudged)
     share = score.mismatches / max(score.records, 1)
-    click.echo(f"UNKNOWN: {score.mismatches:,} mismatch ({share:.2%}){others}\n")
+    click.echo(f"UNKNOWN: {score.mismatches:,} mismatch ({share:.2%}){others}{hidden}\n")
     levels = table(
         "page at risk", "caught", "false alarms", "plain margin\nfor that catch", "its false\nalarms"
     )
