@@ -49,7 +49,7 @@ class Formula:
 
 
 class Predicate(Formula):
-    """Ax <= b. x is one trace, with a row for each sample if it has several dimensions, or a list of traces."""
+    """Ax <= b. x is a list of traces, or one trace, which may have a row of values for each sample."""
 
     def __init__(
         self,

@@ -98,7 +98,9 @@ def _lines(result: "Falsification", logged: bool) -> list[str]:
     lines = [f"UNSAFE: a run {broken} at t={figure(what.t)} (possible, not observed)", *details]
     if result.risk and sum(bool(each.risk) for each in result.findings) > 1:
         lines.append(f"  any of them: risk {result.risk:.2g}")
-    table = trajectory_table(found.t0, found.clock, found.states | found.inputs, found.noise, found.parameters)
+    table = trajectory_table(
+        found.t0, found.clock, found.states | found.inputs, found.noise, found.parameters
+    )
     return [*lines, effort, "", *table]
 
 

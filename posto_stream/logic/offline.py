@@ -58,9 +58,11 @@ def for_trace(tree: Node, unit_steps: bool, text: str = "") -> Formula:
     return split(tree, text, window=window, max_faces=MAX_FACES)
 
 
-def signed_robustness(formula: Formula, signals: Signals, times: ArrayLike | None) -> Array:
+def signed_robustness(
+    formula: Formula, signals: Signals, times: ArrayLike | None, definitions: Mapping[str, Node] | None = None
+) -> Array:
     """With the sign as the truth, ties included, and 0 for unknown."""
-    used = set().union(*map(_reads, formula.probes))
+    used = set().union(*map(_reads, (*formula.probes, *(definitions or {}).values())))
     values = {name: _column(name, signals[name]) for name in sorted(used) if name in signals}
     lengths = {name: len(column) for name, column in values.items()}
     if times is not None:
@@ -75,7 +77,7 @@ def signed_robustness(formula: Formula, signals: Signals, times: ArrayLike | Non
     timeline = Steps(samples) if times is None else _timeline(moments, np.asarray(times).dtype)
     if "t" in used:
         values.setdefault("t", np.arange(float(samples)) if times is None else moments)
-    probes = [np.asarray(evaluate(probe, values)) for probe in formula.probes]
+    probes = [np.asarray(evaluate(probe, values, definitions)) for probe in formula.probes]
     probes = [np.full(samples, probe) if probe.ndim == 0 else probe for probe in probes]
     for probe in probes:
         if np.isnan(probe.min()):

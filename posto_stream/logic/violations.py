@@ -172,7 +172,7 @@ class _Search:
         return terms.any(result, later)
 
     def _throughout(self, node: Node, truth: bool, demand: Term, age: int) -> Term:
-        """G: every sample in the window must satisfy the argument, which is known only at the window's end."""
+        """G: every sample in the window must satisfy the argument, which only the window's end can show."""
         terms, (low, high) = self.terms, bounds(node)
         inner = self.term(node.args[0], truth, math.inf)
         begins = max(age, int(low) + inner.latest)
