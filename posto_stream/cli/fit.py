@@ -32,7 +32,9 @@ Pairs = tuple[str, ...]
 @click.option("--topic", help="The topic, or MAVLink message type, that has the signals.")
 @click.option("--time", metavar="FIELD", help="The field with the time.  [default: one with a usual name]")
 @click.option(
-    "--time-unit", type=click.Choice(["h", "min", "s", "ms", "us", "ns", "step"]), help="Of that field."
+    "--time-unit",
+    type=click.Choice(["days", "h", "min", "s", "ms", "us", "ns", "step"]),
+    help="Of that field.",
 )
 @click.option(
     "--config", type=options.FILE, help="A TOML file with the mapping, in place of the flags above."

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -18,6 +18,8 @@ _SPELLINGS = {
 }
 _STAMP_KEYS = (("sec", "nanosec"), ("secs", "nsecs"), ("sec", "nsec"), ("seconds", "nanos"))
 _EPOCH_SECONDS = (9e8, 4.2e9)  # the years 1998 to 2103
+_SPREADSHEET_EPOCH = 25569  # its number for 1 January 1970
+_SPREADSHEET_DAYS = (36526, 73051)  # the years 2000 to 2099
 _NUMERIC_DATE = re.compile(r"\s*(\d\d?)[-/.](\d\d?)[-/.]\d\d")
 
 
@@ -37,6 +39,7 @@ class Clock:
         # What earlier stamps have settled, for one that is ambiguous alone.
         self._evident_unit: str | None = None
         self._day_first: bool | None = None
+        self._last_count = 0.0
 
     def seconds(self, stamp: Any) -> float:
         """Raises ValueError, which says what to set, rather than guess."""
@@ -51,6 +54,9 @@ class Clock:
             seconds = (stamp if stamp.tzinfo else stamp.replace(tzinfo=self._zone)).timestamp()
         elif type(stamp) is dict:
             seconds = _ros_stamp(stamp)
+        elif self._unit == "days":
+            since = timedelta(days=number(stamp) - _SPREADSHEET_EPOCH)
+            seconds = round((datetime(1970, 1, 1, tzinfo=self._zone) + since).timestamp(), 3)
         else:
             seconds = number(stamp) / _PER_SECOND[self._unit or self._unit_of(stamp)]
         if not abs(seconds) < 1e12:
@@ -64,6 +70,11 @@ class Clock:
                 return unit
         if not self._evident_unit and type(count) is float and count:
             self._evident_unit = "s"  # finer units are counted in whole numbers
+        last, self._last_count = self._last_count, count
+        if _SPREADSHEET_DAYS[0] < count < _SPREADSHEET_DAYS[1] and 0 < count - last < 8e-4:
+            raise ValueError(
+                f'{count} could be a spreadsheet\'s date: set `unit` under [time] to "days" or "s"'
+            )
         if count and not self._evident_unit:
             raise ValueError(f'{count} could count "s", "ms", "us" or "ns": set `unit` under [time]')
         return self._evident_unit or "s"

@@ -15,7 +15,7 @@ Scalar = str | bool | int | float
 Conditions = dict[str, Scalar | list[Scalar]]
 """Each field must have the value, or one of the values."""
 
-Unit = Literal["h", "min", "s", "ms", "us", "ns", "step"]
+Unit = Literal["days", "h", "min", "s", "ms", "us", "ns", "step"]
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):

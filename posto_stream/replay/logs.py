@@ -1,5 +1,6 @@
 """Files of records: `.lg` lines and native JSON Lines."""
 
+import re
 import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from posto_stream.ingest.payloads import format_json, format_record, parse_recor
 from posto_stream.records import Record
 
 MAX_LINE = 1 << 24
+_JSON_ARRAY = re.compile(rb"\[\s*(?:\{|$)")
 
 AnyPath = str | PathLike[str]
 
@@ -46,4 +48,8 @@ def numbered_lines(file: IO[bytes], path: AnyPath) -> Iterator[tuple[int, bytes]
         if len(line) == MAX_LINE:
             raise InputError(f"{path}, line {number}: the line is longer than {MAX_LINE:,} bytes")
         if (line := line.removeprefix(BOM_UTF8).strip()) and not line.startswith(b"#"):
+            if number == 1 and _JSON_ARRAY.match(line):
+                raise InputError(f"{path}: one JSON array, not one message a line; `jq -c '.[]'` converts it")
+            if number == 1 and b"\r" in line:
+                raise InputError(f"{path}: its lines end in CR alone; save it with LF or CRLF")
             yield number, line

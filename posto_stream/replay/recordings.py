@@ -188,7 +188,8 @@ def survey(path: Path, limit: int = 20_000) -> dict[str, dict[str, Any]]:
 
 
 def _why_unseen(path: Path, field: str, pattern: str | None) -> str:
-    found = survey(path)
+    if not (found := survey(path)):
+        return "there are no rows or messages in it"
     topics = [topic for topic in found if fields.match_topic(pattern or "#", topic) is not None]
     if pattern and not topics:
         return (

@@ -16,8 +16,10 @@ DELIMITERS = ",;\t|"
 PREAMBLE = 100
 """The header must be among this many lines."""
 
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:[.\s]\d{3})+),\d+(?:[eE][-+]?\d+)?")
+_DECIMAL_POINT = re.compile(r"[-+]?\d{1,3}(?:[,\s]\d{3})+\.\d+")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_NUMBER_OR_DATE = re.compile(r"^\W*\d[\d.,]*$|\d\d")
 
 
 def read_table(path: Path, wanted: Collection[str], progress: Progress) -> Iterator[Entry]:
@@ -41,6 +43,8 @@ def read_table(path: Path, wanted: Collection[str], progress: Progress) -> Itera
                     progress(file.buffer.tell() / size)
                 if not any(map(str.strip, row)) or row == header or row[0].startswith("#"):
                     continue
+                if rows.line_num == 2 and not any(_NUMBER_OR_DATE.search(cell.strip()) for cell in row):
+                    continue  # units, under the names
                 if any(row[len(names) :]) or len(row) < len(names):
                     raise ValueError(f"the row has {len(row)} cells, but the header has {len(names)}")
                 message = dict(zip(names, map(cells.value, row), strict=False))
@@ -91,15 +95,13 @@ class _Cells:
 
     def value(self, cell: str) -> Any:
         cell = cell.strip().replace("−", "-")
-        if cell.isdecimal():
-            return (
-                cell if (cell[0] == "0" and len(cell) > 1) or len(cell) > 19 else int(cell)
-            )  # 007 is a name
+        if cell.isdecimal():  # 007 is a name
+            return cell if (cell[0] == "0" and len(cell) > 1) or len(cell) > 19 else int(cell)
         if "," in cell and _DECIMAL_COMMA.fullmatch(cell):
             self._decimal_comma = self._decimal_comma or not _GROUPED.fullmatch(cell)
-            return float(cell.replace(",", ".")) if self._decimal_comma else cell
+            return float(re.sub(r"[.\s]", "", cell).replace(",", ".")) if self._decimal_comma else cell
         try:
             value = cell if "_" in cell else float(cell)
         except ValueError:
-            value = cell
+            value = float(re.sub(r"[,\s]", "", cell)) if _DECIMAL_POINT.fullmatch(cell) else cell
         return None if is_blank(value) else value

@@ -27,6 +27,7 @@ EPOCH = 1772356502  # 2026-03-01T09:15:02Z
         (str(EPOCH * 10**9), {}, EPOCH),
         (87110, {"field": "time_boot_ms"}, 87.11),
         (87110, {"field": "TimeUS"}, 0.08711),
+        (46082.3854398148, {"unit": "days"}, EPOCH),
         (90, {"unit": "min"}, 5400),
         ({"secs": 12, "nsecs": 5 * 10**8}, {}, 12.5),
     ],
@@ -67,3 +68,9 @@ def test_every_spelling_of_a_moment_agrees(milliseconds):
         milliseconds * 1000,
     ):
         assert Clock(TimeConfig()).seconds(stamp) == approx(milliseconds / 1000, abs=1e-5)
+
+
+def test_a_spreadsheets_dates_are_not_taken_for_seconds():
+    clock = Clock(TimeConfig())
+    with pytest.raises(ValueError, match="spreadsheet"):
+        [clock.seconds(46082.375 + second / 86400) for second in range(2)]

@@ -168,3 +168,19 @@ def test_a_table_is_read_as_a_stream_with_progress(tmp_path):
     assert next(record for record in records if record.t == 10_000)
     assert 0 < shares[-1] < 0.5
     assert len(list(records)) == 3999 and shares == sorted(shares) and shares[-1] == 1
+
+
+@pytest.mark.parametrize("cell", ["1,234.5", "1.234,5", "1\xa0234,5", "1 234.5"])
+def test_a_row_of_units_and_grouped_digits(tmp_path, cell):
+    (tmp_path / "a.csv").write_text(f"time;height_m\ns;m/s2\n0;{cell}\n", encoding="utf-8")
+    assert read(tmp_path / "a.csv", TABLE) == [(0, {"x": 1234.5})]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("[\n{},\n{}]", "one JSON array"), ("{}\r{}\r", "CR alone"), ("", "no rows or messages")],
+)
+def test_what_is_not_json_lines_is_named(tmp_path, text, message):
+    (tmp_path / "a.json").write_bytes(text.encode())
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "a.json", TABLE)
