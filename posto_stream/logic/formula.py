@@ -65,8 +65,9 @@ def split(
     def structure(node: Node) -> Node:
         if node.op not in TEMPORAL | CONNECTIVES:
             index = probes.setdefault(signed(plain(node)), len(probes))
-            leaf = Node("probe", value=index, column=node.column)
-            return Node("X", (leaf,), window=Window(1, 1)) if node.names() & set(lagged) else leaf
+            if node.names().isdisjoint(lagged):
+                return Node("probe", value=index, column=node.column)
+            return Node("X", (Node("probe", value=index, name="late"),), window=Window(1, 1))
         node = node.mapped(structure)
         if node.op == "->":
             return replace(node, op="or", args=(Node("not", node.args[:1]), node.args[1]))

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from posto_stream.logic.program import COPY, COUNTDOWN, DURING, LENGTH, MAX, MIN, NEG, PROBE, REPORT, SINCE
+from posto_stream.logic.program import (
+    COPY, COUNTDOWN, DOUBT, DURING, LATE, LENGTH, MAX, MIN, NEG, PROBE, REPORT, SINCE,
+)  # fmt: skip
 from posto_stream.model.jit import compiled_callback, inlined, select, wide_vectors
 
 
@@ -37,9 +39,12 @@ def interpret(rows: Any, program: Any, width: int, lanes: int, t: float) -> None
         elif op == PROBE:
             for i in range(lanes):
                 out[i] = select(a[i] == a[i], second * a[i], 0.0)
+        elif op == LATE:
+            for i in range(lanes):
+                out[i] = select(b[i] < 0.0, -DOUBT, a[i])
         elif op == DURING:
             for i in range(lanes):
-                out[i] = select((first <= a[i]) & (a[i] <= second), np.inf, -np.inf)
+                out[i] = select((first <= abs(a[i])) & (abs(a[i]) <= second), np.inf, -np.inf)
         elif op in (NEG, COPY):
             factor = select(op == NEG, -1.0, 1.0)
             for i in range(lanes):
@@ -65,4 +70,4 @@ def interpret(rows: Any, program: Any, width: int, lanes: int, t: float) -> None
                 out[i] = select(lower, margin, least)
         else:
             for i in range(lanes):
-                out[i] += 1.0
+                out[i] = abs(out[i]) + 1.0

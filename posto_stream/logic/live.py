@@ -8,9 +8,9 @@ import numpy as np
 
 from posto_stream.errors import InputError, located
 from posto_stream.logic.formula import Formula, for_model, hindsight, horizon
-from posto_stream.logic.program import assemble, memory_rows
+from posto_stream.logic.program import DOUBT, assemble, memory_rows
 from posto_stream.logic.terms import Terms
-from posto_stream.logic.violations import Watch, invariant, watch
+from posto_stream.logic.violations import Watch, bodies, invariant, watch
 from posto_stream.model.expression import Node
 from posto_stream.model.model import Model
 
@@ -46,6 +46,10 @@ class Watcher:
         self._countdowns = [[code.kept[term] for term in each.pending] for each in watches]
         self.reach = tuple(_reach(formula.tree) for formula in formulas.values())
         """How many steps before a violation became certain its counterexample must start."""
+        self._delays = [
+            (True, max(map(horizon, bodies(tree)))) if invariant(tree) else (False, horizon(tree))
+            for tree, _, _ in formulas.values()
+        ]
 
     @cached_property
     def address(self) -> int:
@@ -53,21 +57,26 @@ class Watcher:
 
         return interpret.address
 
+    def resumed(self, age: float) -> np.ndarray:
+        """The memory of a run that is taken up `age` steps after its start, with its past unknown."""
+        memory = np.where(np.isinf(self.memory), -DOUBT, self.memory)
+        memory[0] = -age
+        return memory
+
+    def decided(self, began: float, t: float) -> list[int | None]:
+        """For each property, the latest step whose windows have all passed by `t`, if there is one."""
+        return [
+            None if t - delay < began else int(t - delay if repeats else began)
+            for repeats, delay in self._delays
+        ]
+
     def pending(self, memory: np.ndarray, t: float | None = None) -> list[bool]:
         """For each property, whether any trajectory in `memory` (rows, n) has an obligation open."""
         return [any(memory[row].any() for row in rows) for rows in self._countdowns]
 
 
 def _reach(tree: Node) -> float:
-    if not invariant(tree):
-        return math.inf
-    if tree.op in ("and", "not"):
-        return max(map(_reach, tree.args)) if tree.op == "and" else _span(tree.args[0].args[0])
-    return _span(tree.args[0])
-
-
-def _span(node: Node) -> float:
-    return horizon(node) + hindsight(node)
+    return max(horizon(body) + hindsight(body) for body in bodies(tree)) if invariant(tree) else math.inf
 
 
 def watcher_for(model: Model) -> Watcher | None:

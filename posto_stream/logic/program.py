@@ -12,9 +12,15 @@ import numpy as np
 
 from posto_stream.logic.terms import Term
 
-_OPS = ("min", "max", "probe", "during", "neg", "copy", "since", "countdown", "report", "tick")
-MIN, MAX, PROBE, DURING, NEG, COPY, SINCE, COUNTDOWN, REPORT, TICK = range(len(_OPS))
+_OPS = ("min", "max", "probe", "late", "during", "neg", "copy", "since", "countdown", "report", "tick")
+MIN, MAX, PROBE, LATE, DURING, NEG, COPY, SINCE, COUNTDOWN, REPORT, TICK = range(len(_OPS))
 LENGTH = 12  # of an instruction: its op, three places (a result and two arguments), and two numbers
+
+DOUBT = 1e-304
+"""The margin where a violation hangs on a past that is not known. It is smaller than any true one.
+
+A violation rises with all that it remembers, so -DOUBT in the memory hides only the uncertain ones.
+"""
 
 
 class Place(NamedTuple):
@@ -56,7 +62,10 @@ def memory_rows(roots: Sequence[Term]) -> int:
 
 
 def assemble(violations: Sequence[Term], others: Sequence[Term], probes: int) -> Code:
-    """Rows are probes, an output for each violation, memory (first of all the run's age) and scratch."""
+    """Rows are probes, an output for each violation, memory and scratch.
+
+    The memory begins with the run's age, which is negated at a sample where the run is taken up again.
+    """
     terms = _needed([*violations, *others])
     base, memory = probes + len(violations), [0.0]
 

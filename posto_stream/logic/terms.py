@@ -20,6 +20,7 @@ class Term:
 
     op         args                 detail
     probe                           (its index, 1 or -1 to multiply by)
+    late       a probe              it is about the step just taken, so a restart leaves it in doubt
     during                          (first, last): true at those samples of the run, counting from 0
     min, max   2
     neg        1                    only of a term that does not look ahead

@@ -4,6 +4,7 @@ As everywhere in this package, the sign is the truth, and 0 means unknown: a val
 stops too early to tell.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,14 @@ import numpy as np
 from posto_stream.errors import InputError
 from posto_stream.logic.formula import PAST, Formula, bounds
 from posto_stream.logic.timelines import Pieces, Span, Steps, counted
+from posto_stream.logic.violations import invariant
 from posto_stream.logic.windows import run, slide, until
-from posto_stream.model.expression import Node
+from posto_stream.model.expression import Node, Window
 
 Array = np.ndarray
 
 MAX_SHIFTS = 256
+MAX_UNKNOWN = 10_000_000  # samples
 
 
 class Evaluation(NamedTuple):
@@ -108,6 +111,26 @@ def decide(formula: Formula, probes: Array, clock: Array | None = None) -> Array
         broken |= missing[index, undecided, 0]
     result[undecided[broken]] = np.nan
     return result
+
+
+def violated_midway(formula: Formula, probes: Array, age: int) -> bool:
+    """Whether one run is violated whatever came in the `age` samples before its `probes`, and follows them."""
+    tree = formula.tree
+    windows = (bounds(node) for node in tree.walk())
+    reach = 1 + int(sum(high if high < np.inf else low + 1 for low, high in windows))
+    if invariant(tree) and age > 2 * reach:
+        # One unknown past is like another, once the samples that would see its start are left out.
+        tree, age = _from_sample(tree, reach), 2 * reach
+    if age > MAX_UNKNOWN:
+        return False
+    unknown = np.full((age, *probes.shape[1:]), np.nan)
+    return bool(decide(formula._replace(tree=tree), np.concatenate([unknown, probes]))[0] < 0)
+
+
+def _from_sample(tree: Node, first: int) -> Node:
+    if tree.op in ("and", "not"):
+        return tree.mapped(lambda part: _from_sample(part, first))
+    return replace(tree, window=Window(first, np.inf))
 
 
 def _read_at_once(node: Node) -> set[int]:

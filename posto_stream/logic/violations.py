@@ -43,6 +43,13 @@ def invariant(tree: Node) -> bool:
     return outer.op == op and bounds(outer) == (0, math.inf)
 
 
+def bodies(tree: Node) -> list[Node]:
+    """What an invariant asks of every sample, but for its sign."""
+    if tree.op in ("and", "not"):
+        return [body for arg in tree.args for body in bodies(arg)]
+    return [tree.args[0]]
+
+
 def _negation(node: Node) -> Node:
     return Node("not", (node,), column=node.column)
 
@@ -65,7 +72,8 @@ class _Search:
     def _term(self, node: Node, truth: bool, oldest: float) -> Term:
         terms = self.terms
         if node.op == "probe":
-            return terms.make("probe", (), (self.probes[int(node.value)], 1 if truth else -1))
+            probe = terms.make("probe", (), (self.probes[int(node.value)], 1 if truth else -1))
+            return terms.make("late", (probe,)) if node.name == "late" else probe
         if node.op == "not":
             return self.term(node.args[0], not truth, oldest)
         past = node.op in PAST
@@ -158,7 +166,7 @@ class _Search:
             result = terms.any(result, self.found(goal, truth, held(steps), age - steps))
         if high < age:
             return result
-        demand, still = held(age), terms.known(holds, 1)
+        demand, still = held(age), terms.known(holds, 1) if hold else terms.true
         low, high = max(0, low - age), high - age
         if high < math.inf or hold:
             self.waits.append(

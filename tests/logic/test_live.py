@@ -1,6 +1,7 @@
 import ctypes
 import math
 import os
+from collections import Counter
 from random import Random
 
 import numpy as np
@@ -10,6 +11,8 @@ from posto_stream import InputError, robustness
 from posto_stream.logic.arrays import evaluate
 from posto_stream.logic.live import Watcher, watcher_for
 from posto_stream.logic.offline import for_trace
+from posto_stream.logic.program import DOUBT
+from posto_stream.logic.traces import violated_midway
 from posto_stream.model.loading import model_from_dict
 from tests.logic.reference import INF, brute, random_formula, random_signals, tree_of
 
@@ -23,13 +26,14 @@ def watcher_of(text):
     return Watcher({"p": for_trace(tree_of(text), True, text)})
 
 
-def follow(text, signals, start=0):
+def follow(text, signals, start=0, age=None):
     """What becomes certain at each sample, and whether something is pending after it."""
     watcher = watcher_of(text)
     values = {name: np.array(column, dtype=float) for name, column in signals.items()}
     probes = np.array([evaluate(probe, values) for probe in watcher.probes])
     output = len(probes)
-    rows = np.concatenate([np.zeros(output + 1), watcher.memory, np.full(watcher.scratch, np.nan)])
+    memory = watcher.memory if age is None else watcher.resumed(age)
+    rows = np.concatenate([np.zeros(output + 1), memory, np.full(watcher.scratch, np.nan)])
     margins, pending = [], []
     for k, column in enumerate(probes.T):
         rows[:output], rows[output] = column, INF
@@ -94,6 +98,26 @@ def test_live_agrees_with_offline_once_the_windows_have_passed():
         margins, pending = follow(text, signals)
         assert min(margins) == robustness(text, signals)[0], text
         assert not pending[-1], text
+
+
+@pytest.mark.parametrize("outer", ["{}", "G({})"])
+def test_after_a_restart_a_violation_is_true_and_a_hidden_one_is_doubted(outer):
+    random, seen = Random(outer), Counter()
+    for _ in range(FORMULAS):
+        text = outer.format(random_formula(random, 3, unbounded="HOS"))
+        signals, age = random_signals(random, 60), random.choice([1, 2, 4, 40])
+        rest = {name: column[age:] for name, column in signals.items()}
+        whole, resumed = follow(text, signals)[0][age:], follow(text, rest, age, age)[0]
+        for truth, found in zip(whole, resumed, strict=True):
+            assert found == DOUBT or (found < 0) == (truth < 0), (text, signals, age)
+            seen["doubt" if found == DOUBT else found < 0] += 1
+        if min(resumed) < 0:
+            formula = for_trace(tree_of(text), True)
+            values = {name: np.array(column) for name, column in rest.items()}
+            probes = np.array([evaluate(probe, values) for probe in formula.probes]).T[:, :, None]
+            assert violated_midway(formula, probes, age), (text, signals, age)
+    assert len(seen) == 3
+    assert seen["doubt"] < seen[False] / 3
 
 
 def test_nan_is_neither_satisfied_nor_violated():

@@ -29,7 +29,7 @@ def first_points(moves: Moves, records: Sequence[Record], shape: Shape, seed: in
         sampled = posterior(model, records, shape.chains, seed=seed)
         if (failure := sampled.first_unexplained) and failure.mismatch is not None:
             raise Unexplained(f"the model does not explain the log: {failure.detail}")
-        run = sampled.run(shape.chains) if sampled.rows.size and not failure else []
+        run = [] if failure else sampled.run
         if run and run[0].leg.start == space.stretches[0].leg.end:
             paths = concatenated(run)
             points = _inverted(space, space.drawn_in(paths.values[0], paths.noise), points)
