@@ -217,7 +217,8 @@ class Relay(Server):
         self.listener = socket.create_server((LOOPBACK, 0))
         self.port = self.listener.getsockname()[1]
         self.flowing, self.stopped = threading.Event(), threading.Event()
-        self.era = 0
+        self.era = self.connections = 0
+        self.hanging_up = False
 
     def start(self):
         self.flowing.set()
@@ -229,7 +230,12 @@ class Relay(Server):
     def stall(self):
         self.flowing.clear()
 
+    def hang_up(self):
+        """Close every connection at once, as a proxy does whose server is away."""
+        self.hanging_up = True
+
     def resume(self):
+        self.hanging_up = False
         self.flowing.set()
 
     def abandon(self):
@@ -244,8 +250,9 @@ class Relay(Server):
 
     def carry(self, near):
         era = self.era
+        self.connections += 1
         with near, suppress(OSError), socket.create_connection((LOOPBACK, self.target_port)) as far:
-            while not self.stopped.is_set():
+            while not self.stopped.is_set() and not self.hanging_up:
                 readable = select.select([near, far], [], [], 0.05)[0]
                 if not self.flowing.is_set() or era != self.era:
                     time.sleep(0.02)

@@ -36,10 +36,10 @@ class MqttConnection:
         self._endpoint, self._report = endpoint, report
         self._last_failure = ""
 
-    def established(self) -> None:
+    def established(self, how: str = "") -> None:
         self.up.set()
         self._last_failure = ""
-        self._report(self._endpoint.status("connected"))
+        self._report(self._endpoint.status("connected", how))
 
     async def keep(self, session: Callable[[], Awaitable[None]]) -> None:
         """Run `session` again whenever it fails, after a delay that doubles. It calls `established`."""

@@ -41,6 +41,7 @@ class MqttSource:
         self._connection = MqttConnection(endpoint, options, report, "source")
         self._inbox = Inbox(self._resume)
         self._subscription: Subscription | None = None
+        self._speaks_version_5 = False
         self._task: asyncio.Task[None] | None = None
         self._unacknowledged: deque[tuple[int, _Receipt]] = deque()  # on this connection, in order
         self._interrupted: dict[int, _Receipt] = {}  # on earlier ones, by packet identifier
@@ -70,6 +71,8 @@ class MqttSource:
         try:
             await self._subscribe(version_5=True)
         except VersionRefused:
+            if self._speaks_version_5:  # then this is an outage, and 3.1.1 could discard the session
+                raise
             await self._subscribe(version_5=False)
 
     async def _subscribe(self, version_5: bool) -> None:
@@ -77,6 +80,7 @@ class MqttSource:
         try:
             await self._subscription.run(self._on_message)
         finally:
+            self._speaks_version_5 |= version_5 and self._subscription.accepted
             self._subscription = None
             self._interrupted.update(self._unacknowledged)
             self._unacknowledged.clear()

@@ -36,7 +36,7 @@ class Subscription:
         self._ended: asyncio.Future[Exception] = self._loop.create_future()
         self._socket: Any = None
         self._descriptor = -1
-        self._accepted = self._paused = self._leaving = False
+        self.accepted = self._paused = self._leaving = False
         self._received = 0
         self._client = client = paho.Client(
             CallbackAPIVersion.VERSION2,
@@ -78,8 +78,8 @@ class Subscription:
             self._loop.add_reader(self._descriptor, self._read)
             while not self._ended.done():
                 client.loop_misc()  # keep-alive
-                if not self._accepted and self._loop.time() > deadline:
-                    raise TimeoutError
+                if not self.accepted and self._loop.time() > deadline:
+                    raise self._loss("no answer from the broker")
                 await asyncio.wait([self._ended], timeout=0.5)
             if not self._leaving:
                 raise self._ended.result()
@@ -142,7 +142,7 @@ class Subscription:
             unknown_version = reason == "Unsupported protocol version"
             self._end((VersionRefused if unknown_version else ConnectionError)(f"refused: {reason}"))
             return
-        self._accepted = True
+        self.accepted = True
         if self._version_5:
             once = SubscribeOptions.RETAIN_SEND_IF_NEW_SUB
             client.subscribe(topic, options=SubscribeOptions(qos, retainHandling=once))
@@ -153,12 +153,14 @@ class Subscription:
         if reasons[0].is_failure:
             self._end(ConnectionError(f"the subscription was refused: {reasons[0]}"))
         else:
-            self._connection.established()
+            self._connection.established("" if self._version_5 else "by MQTT 3.1.1")
 
     def _on_disconnect(self, client: Any, userdata: Any, flags: Any, reason: ReasonCode, _: Any) -> None:
-        # Some old brokers answer a version that they do not know by hanging up.
-        kind = VersionRefused if self._version_5 and not self._accepted else ConnectionError
-        self._end(kind("the connection was closed" if reason == "Unspecified error" else str(reason)))
+        self._end(self._loss("the connection was closed" if reason == "Unspecified error" else str(reason)))
+
+    def _loss(self, why: str) -> ConnectionError:
+        """Some old brokers answer a version that they do not know by hanging up, or with silence."""
+        return (VersionRefused if self._version_5 and not self.accepted else ConnectionError)(why)
 
     def _end(self, error: Exception) -> None:
         if not self._ended.done():

@@ -34,7 +34,7 @@ from tests.transports import (
 async def test_wildcards_name_streams_and_retained_messages_are_marked(tmp_path, kind):
     with kind(tmp_path) as broker:
         publish(broker, "fleet/old/state", [b"kept"], retain=True)
-        async with source_at(broker.url("fleet/+/state")) as source:
+        async with source_at(broker.url("fleet/+/state"), mqtt={"keepalive_seconds": 1}) as source:
             await eventually(lambda: source.ready)
             publish(broker, "fleet/røver 7/state", [b"live"])
             received = [(d.payload, d.topic, d.stream, d.retained) for d in await take(source, 2)]
@@ -129,6 +129,22 @@ async def test_a_connection_that_goes_dead_without_closing_is_replaced(tmp_path)
             publish(broker, "in", [b"during the stall"])
             assert await payloads(source, 1) == [b"during the stall"]
             assert statuses(source)[:2] == ["connected", "disconnected"]
+
+
+@needs_mosquitto
+@pytest.mark.parametrize("outage", ["stall", "hang_up"])
+@in_event_loop
+async def test_the_session_outlives_attempts_to_connect_that_get_no_answer(tmp_path, outage):
+    with Mosquitto(tmp_path) as broker, Relay(broker.port) as relay:
+        async with source_at(f"mqtt://127.0.0.1:{relay.port}/in", mqtt={"keepalive_seconds": 1}) as source:
+            await eventually(lambda: source.ready)
+            getattr(relay, outage)()
+            publish(broker, "in", [b"during the outage"])
+            await eventually(lambda: relay.connections >= 3)
+            relay.resume()
+            assert await payloads(source, 1) == [b"during the outage"]
+            await eventually(lambda: source.ready)
+        assert ", c1, k1)" not in (broker.folder / "log").read_text()  # no clean session
 
 
 @in_event_loop
