@@ -16,23 +16,7 @@ from posto_stream.publish.board import StreamState, changes_outcome
 from posto_stream.publish.metrics_server import MetricsServer
 from posto_stream.publish.stream_series import stream_series
 
-LATENCY_BUCKETS = (
-    0.0001,
-    0.00025,
-    0.0005,
-    0.001,
-    0.0025,
-    0.005,
-    0.01,
-    0.025,
-    0.05,
-    0.1,
-    0.25,
-    0.5,
-    1,
-    2.5,
-    10,
-)
+LATENCY_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 HEALTHY_SECONDS = 30
 
 _UNKNOWN_CAUSES = ("mismatch", "gap", "budget", "numeric", "stale")
@@ -41,6 +25,7 @@ _STATUSES = (
     "connected", "disconnected", "peer_refused", "stale", "recovering", "ended", "signed_off", "reset",
     "retired", "sequence_gap", "late", "duplicate", "segment", "behind", "resumed", "failed", "set_aside",
     "storage_failed", "storage_restored", "worker_joined", "worker_lost", "skipped", "saved",
+    "missing_field", "too_large", "waiting",
 )  # fmt: skip
 
 

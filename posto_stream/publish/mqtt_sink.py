@@ -7,8 +7,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import aiomqtt
+import msgspec
 
 from posto_stream.errors import InputError
+from posto_stream.events import encode
 from posto_stream.ingest.endpoints import Endpoint, Report
 from posto_stream.ingest.mqtt_connection import CONNECT_SECONDS, NO_DELAY, MqttConnection
 from posto_stream.ingest.topics import event_topic, record_topic
@@ -20,6 +22,7 @@ from posto_stream.publish.retained import LAST_WILL, LatestStates, latest_payloa
 _WINDOW = 64  # messages that may await acknowledgement; aiomqtt counts them all for each one
 _RETAIN_EVERY_SECONDS = 1.0
 _FAREWELL_SECONDS = 1.0
+_TRIES = 3  # connections that one message may break before its size is blamed
 
 # aiomqtt logs what is reported here as events, and warns of each message in the window.
 _SILENT = logging.Logger("posto_stream.mqtt", logging.CRITICAL)
@@ -41,6 +44,8 @@ class MqttSink:
                 "a sink's topic is a prefix without wildcards, as in mqtt://127.0.0.1:1883/posto"
             )
         self._endpoint, self._options, self._verbatim = endpoint, options, verbatim
+        self._report = report
+        self._refused_bytes = math.inf
         self._topic = endpoint.topic or "posto"
         self._status_topic = event_topic(self._topic, "", "status")
         self._connection = MqttConnection(endpoint, options, report, "vehicle" if verbatim else "sink")
@@ -99,9 +104,7 @@ class MqttSink:
                 self._client = client
                 connection.established()
                 try:
-                    await anext(
-                        client.messages
-                    )  # nothing is subscribed to: this waits for the connection's end
+                    await anext(client.messages)  # with no subscription, this waits for the connection's end
                 except aiomqtt.MqttError:
                     raise ConnectionError("the connection was closed") from None
             finally:
@@ -112,22 +115,40 @@ class MqttSink:
 
     async def _publish(self, messages: list[_Message]) -> None:
         """Return once the broker has acknowledged them all, over as many connections as that takes."""
-        qos, done = self._options.qos, 0
+        qos, done, tries = self._options.qos, 0, 0
         while done < len(messages):
             while (client := self._client) is None:
                 await self._connection.up.wait()
+            window = [self._fitted(message) for message in messages[done : done + _WINDOW]]
             tasks = [
                 asyncio.create_task(client.publish(topic, payload, qos, retain, timeout=math.inf))
-                for topic, payload, retain in messages[done : done + _WINDOW]
+                for topic, payload, retain in window
             ]
             self._publishing.update(tasks)
             try:
                 failures = await asyncio.gather(*tasks, return_exceptions=True)
             finally:
                 self._publishing.difference_update(tasks)
-            done += next((place for place, failure in enumerate(failures) if failure), len(tasks))
+            taken = next((place for place, failure in enumerate(failures) if failure), len(tasks))
+            done, tries = done + taken, 0 if taken else tries + 1
+            if tries >= _TRIES and not self._verbatim:
+                self._blame_size(max((each.payload for each in window), key=len))
             if any(failures):
                 await asyncio.sleep(0.05)
+
+    def _blame_size(self, payload: bytes) -> None:
+        """A broker hangs up on a message over its limit, which would hold up every later event for ever."""
+        if "counterexample" in msgspec.json.decode(payload):
+            self._refused_bytes = len(payload)
+            why = f"the broker does not take {len(payload):,} bytes; such events go without counterexamples"
+            self._report(self._endpoint.status("too_large", why))
+
+    def _fitted(self, message: _Message) -> _Message:
+        if len(message.payload) < self._refused_bytes:
+            return message
+        event = msgspec.json.decode(message.payload)
+        event.pop("counterexample", None)
+        return message._replace(payload=encode(event))
 
     async def _keep_retained_fresh(self) -> None:
         while True:

@@ -4,9 +4,11 @@ import subprocess
 import sys
 import time
 
-from posto_stream.events import Status
+from msgspec.structs import replace
+
+from posto_stream.events import Counterexample, Status, Violation
 from tests.servers import Broker, Mosquitto, Relay, Subscriber, eventually, needs_mosquitto, wait_until
-from tests.transports import in_event_loop, numbered, outgoing, records, sink_at, statuses, verdict
+from tests.transports import in_event_loop, incident, numbered, outgoing, records, sink_at, statuses, verdict
 
 
 def retained(broker, topic):
@@ -92,6 +94,26 @@ async def test_send_waits_out_a_dead_connection_and_then_delivers_everything(tmp
             assert statuses(sink) == ["connected", "disconnected", "connected"]
         await eventually(lambda: len(subscriber.messages) >= 600)
     assert [message.payload for message in subscriber.messages] == numbered(600)
+
+
+@needs_mosquitto
+@in_event_loop
+async def test_an_incident_too_large_for_the_broker_arrives_without_its_counterexample(tmp_path):
+    def lasting(steps):
+        course = {"x": [0.125] * steps}
+        found = Counterexample(0, course, course, Violation(1, "x <= -0.1"))
+        return replace(incident("opened"), id=steps, counterexample=found)
+
+    with Mosquitto(tmp_path, max_packet_size=5000) as broker, Subscriber(broker, "posto/rover/+") as reader:
+        async with sink_at(broker.url("posto")) as sink:
+            await sink.send(outgoing(lasting(1000), verdict(t=2)))
+            connections = statuses(sink).count("connected")
+            await sink.send(outgoing(lasting(2000), lasting(10), verdict(t=3)))
+            assert statuses(sink).count("connected") == connections
+            assert statuses(sink).count("too_large") == 1
+        await eventually(lambda: len(reader.events("verdict")) == 2)
+    kept = [(each["id"], "counterexample" in each) for each in reader.events("incident")]
+    assert kept == [(1000, False), (2000, False), (10, True)]
 
 
 @in_event_loop
