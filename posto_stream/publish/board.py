@@ -69,12 +69,20 @@ class StreamState:
             self.unsafe_at, self.mismatch_at = {}, None
 
     @property
-    def badness(self) -> tuple[bool, bool, int, bool, bool, float]:
-        """Sorts the streams that most need an operator last."""
-        risk = self.last.risk_now if self.last and self.last.risk_now > 0 else 0.0
-        critical = "critical" in tuple(self.open.values())
-        rank = 0 if self.status in ENDINGS else RANK[self.now]
-        return critical, bool(self.open) or rank == 2, rank, self.stale, self.verdict == "UNSAFE", risk
+    def urgency(self) -> float:
+        """The order of a fleet, in the terminal and on the dashboard: a level, plus half the present risk."""
+        now = None if self.status in ENDINGS else self.now
+        levels = (
+            self.verdict == "UNSAFE",
+            now == "UNKNOWN",
+            self.stale,
+            bool(self.open),
+            now == "UNSAFE",
+            "critical" in tuple(self.open.values()),
+        )
+        level = max((level for level, holds in enumerate(levels, 1) if holds), default=0)
+        risk = self.last.risk_now if self.last and not self.status else 0.0
+        return level + (risk / 2 if risk > 0 else 0.0)  # NaN is no risk figure
 
 
 def changes_outcome(status: Status) -> bool:

@@ -202,8 +202,8 @@ def _cells(name: str, state: ShownStream) -> dict[str, tuple[str, str]]:
     return {title: (text, "") for title, text in texts.items()} | outcomes
 
 
-def _worst_first(item: tuple[str, ShownStream]) -> tuple[list[float], str]:
-    return [-part for part in item[1].badness], item[0]
+def _worst_first(item: tuple[str, ShownStream]) -> tuple[float, str]:
+    return -item[1].urgency, item[0]
 
 
 def _line(*parts: str | Text | tuple[str, str]) -> Text:

@@ -14,6 +14,7 @@ _HELP = {
     "posto_verdict": f"The verdict on all records so far: {_OUTCOME}",
     "posto_now": f"The verdict on the latest stretch: {_OUTCOME}",
     "posto_stale": "1 while the stream is silent.",
+    "posto_urgency": "Orders a fleet: from 0 for SAFE to 6 and more for an open critical incident.",
     "posto_risk": "The share of valid trajectories that were ever unsafe.",
     "posto_risk_now": "The share of valid trajectories that were unsafe in the latest stretch.",
     "posto_margin": "The closest approach to a limit in the latest stretch; negative is beyond it.",
@@ -53,6 +54,7 @@ def _values(state: StreamState, stream: dict[str, str]) -> Iterator[tuple[str, d
     yield "posto_verdict", stream, RANK[state.verdict]
     yield "posto_now", stream, None if state.status in ENDINGS else RANK[state.now]
     yield "posto_stale", stream, state.stale
+    yield "posto_urgency", stream, state.urgency
     yield "posto_stream_records_total", stream, state.records
     yield "posto_mismatches_total", stream, state.mismatches
     yield "posto_last_record_timestamp_seconds", stream, state.heard_at

@@ -56,6 +56,21 @@ def test_a_verdict_gives_its_figures_forecast_and_properties():
     assert value(metrics, "unknown_verdicts_total", cause="mismatch") == 1
 
 
+def test_urgency_orders_a_fleet():
+    rising = [
+        [verdict(now="UNKNOWN", cause="gap", risk_now=math.nan), Status("rover", 1, "signed_off")],
+        [verdict(verdict="UNSAFE")],
+        [verdict(now="UNKNOWN", cause="gap", risk_now=math.nan)],
+        [verdict(now="UNSAFE"), STALE],
+        [incident("opened"), verdict()],
+        [verdict(now="UNSAFE", risk_now=0.01)],
+        [verdict(now="UNSAFE", risk_now=1.0)],
+        [incident("opened", "critical"), STALE],
+    ]
+    found = [value(after(*events), "urgency", stream="rover") for events in rising]
+    assert found == [0, 1, 2, 3, 4, 5.005, 5.5, 6]
+
+
 def test_a_silent_stream_shows_nothing_safe():
     metrics = after(RICH, STALE)
     assert [value(metrics, name, stream="rover") for name in ("now", "verdict", "stale")] == [1, 1, 1]
