@@ -1,10 +1,7 @@
 """Valid trajectories through a whole log: exact draws where those are affordable, else the monitor's."""
 
 import math
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -13,22 +10,21 @@ from msgspec.structs import replace
 
 from posto_stream.errors import InputError
 from posto_stream.events import Alarm, Counterexample, Verdict
+from posto_stream.model.keys import derive
 from posto_stream.model.model import Model
-from posto_stream.monitor import following, origins, sieve
-from posto_stream.monitor.drawing import draw
-from posto_stream.monitor.effort import finished
+from posto_stream.monitor import diagnosis, following, origins, sieve
+from posto_stream.monitor.effort import default_budget, finished
 from posto_stream.monitor.incidents import Account, Ledger, graver
 from posto_stream.monitor.monitor import Monitor
 from posto_stream.monitor.pools import Epoch, Pool, Stretch
+from posto_stream.monitor.rejection import BlindTries, Progress, threads
 from posto_stream.monitor.sampler import sampler_for
 from posto_stream.monitor.sampling import Sampling
 from posto_stream.monitor.settings import Settings
-from posto_stream.monitor.tracker import Step, Tracker
+from posto_stream.monitor.tracker import Step
 from posto_stream.monitor.verdicts import verdict_of
 from posto_stream.monitor.witness import witness_in
 from posto_stream.records import Record
-
-Progress = Callable[[float], None]
 
 _EXACT_BUDGETS = 3  # what an exact draw may cost, in budgets of one record
 _LINEAGE_BYTES = 1e9
@@ -77,12 +73,16 @@ class Log:
         return found
 
 
-def exact_evidence(log: Log, seed: int, settings: Settings, count: int) -> Evidence | None:
+def exact_budget(log: Log, settings: Settings) -> float:
+    return _EXACT_BUDGETS * default_budget(log.sampler, settings)
+
+
+def exact_evidence(
+    log: Log, seed: int, settings: Settings, count: int, progress: Progress | None = None
+) -> Evidence | None:
     """Posto's own question, answered by rejection from the first record. None if that costs too much."""
     sampler, model = log.sampler, log.model
-    effort = Tracker(sampler, settings, seed, log.stream).effort(count, "exact")
-    effort.spread = None if model.dynamics else _threads().map
-    limit, span = _EXACT_BUDGETS * effort.budget, log.records[-1].t - log.records[0].t
+    limit, span = exact_budget(log, settings), log.records[-1].t - log.records[0].t
     if not log.unbroken or span * settings.required > limit / 3:
         return None
     opening, *stretches = recent = log.stretches()
@@ -98,11 +98,10 @@ def exact_evidence(log: Log, seed: int, settings: Settings, count: int) -> Evide
             stretch.steps = 1 + pace * stretch.steps / (span or 1)
         if pace * settings.required > limit / 3:
             return None
-    epoch = Epoch(effort.key(), origin, (None,) * len(stretches))
-    drawn = finished(draw(effort, epoch, stretches, count, limit, settings.required, patience=limit))
-    pool = drawn.pool
-    if pool.valid < settings.required or drawn.breakdown:
+    tries = BlindTries(sampler, Epoch(derive(seed, log.stream, count, "exact"), origin), recent)
+    if (drawn := tries.valid(count, settings.required, limit, progress)) is None:
         return None
+    pool = drawn.pool
 
     ledger = Ledger([Account() for _ in range(sampler.checks)])
     for alarm in log.alarms:
@@ -114,11 +113,14 @@ def exact_evidence(log: Log, seed: int, settings: Settings, count: int) -> Evide
             counterexample = counterexample or witness_in(sampler, pool, check, -1, _ALL_TIME, whole=True)
     last, since = log.records[-1], opening.leg.end
     sampling = Sampling(len(recent), recent[-1].leg.end, since=since, pool=pool, rooted=True)
+    if drawn.breakdown:
+        detail = diagnosis.breakdown_text(sampler, drawn.breakdown)
+        sampling = replace(sampling, doubt="numeric", doubt_detail=detail)
     alarm = log.alarms[-1] if log.alarms and log.alarms[-1].t == last.t else None
     verdict = verdict_of(
         sampler, log.stream, last, Step(sampling), ledger, alarm, settings.critical_risk, counterexample
     )
-    return Evidence(_of_whole_log(verdict, ledger), pool, drawn.tries, effort.spent, drawn.near)
+    return Evidence(_of_whole_log(verdict, ledger), pool, drawn.tries, drawn.steps, drawn.near)
 
 
 def streamed_evidence(log: Log, seed: int, settings: Settings, progress: Progress | None = None) -> Evidence:
@@ -128,7 +130,7 @@ def streamed_evidence(log: Log, seed: int, settings: Settings, progress: Progres
     )
     tracker, near, unexplained = monitor.tracker, False, None
     limited, tracker.remembered = tracker.remembered, math.inf
-    tracker.spread = None if log.model.dynamics else _threads().map
+    tracker.spread = None if log.model.dynamics else threads().map
     stored, epoch = 0, None
     champion: tuple[int, Pool] | None = None  # the check, and the witnesses of an incident that has closed
     local: Counterexample | None = None
@@ -174,9 +176,3 @@ def streamed_evidence(log: Log, seed: int, settings: Settings, progress: Progres
 def _of_whole_log(verdict: Verdict, ledger: Ledger) -> Verdict:
     """A measured violation anywhere in the log is a violation on every trajectory."""
     return replace(verdict, risk=1.0) if ledger.cause(0) == "measured" else verdict
-
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(cores, "posto-sampling")

@@ -8,11 +8,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from posto_stream.events import Alarm, Verdict
-from posto_stream.model.expression import Node
 from posto_stream.model.keys import derive
 from posto_stream.model.model import Model
-from posto_stream.model.simulator import Array, Paths, Simulator
-from posto_stream.monitor.batch import Evidence, Log, Progress, exact_evidence, streamed_evidence
+from posto_stream.model.simulator import Array
+from posto_stream.monitor.batch import (
+    Evidence,
+    Log,
+    Progress,
+    exact_budget,
+    exact_evidence,
+    streamed_evidence,
+)
 from posto_stream.monitor.effort import default_budget
 from posto_stream.monitor.lineage import Piece, concatenated, runs_of
 from posto_stream.monitor.settings import MAX_REQUIRED, Settings
@@ -33,32 +39,9 @@ class Examination(NamedTuple):
     tried: int
 
 
-class Posterior:
-    """Equally weighted draws of the trajectories that pass through a log. They are independent if `exact`."""
-
-    def __init__(
-        self, log: Log, evidence: Evidence, count: int, seed: int, probes: Sequence[Node] = ()
-    ) -> None:
-        self.verdict, self.first_unexplained = evidence.verdict, evidence.first_unexplained
-        self._log, self._pool, self._probes = log, evidence.pool, probes
-        self.rows = np.empty((log.sampler.height, 0))  # at the last record
-        if pool := evidence.pool:
-            self._columns = pool.picked(
-                min(count, pool.count) if self.verdict.exact else count, derive(seed, "pick")
-            )
-            self.rows = pool.rows[:, self._columns]
-            self.inputs = pool.stretch.leg.next_inputs or ()
-
-    def run(self, count: int, first: int = 0) -> list[Piece]:
-        """Draws from `first` on, leg by leg: from the first record, unless sampling had to start again."""
-        pool = self._pool
-        assert pool is not None
-        ids = pool.ids[self._columns[first : first + count]]
-        return runs_of(self._log.sampler, pool.epoch, pool.stretches, ids)[-1]
-
-    def paths(self, count: int, first: int = 0) -> Paths:
-        probing = Simulator(self._log.model, self._probes) if self._probes else None
-        return concatenated(self.run(count, first), probing)
+class Posterior(NamedTuple):
+    run: list[Piece]  # leg by leg: from the first record, unless sampling had to start again
+    first_unexplained: Verdict | None
 
 
 def check(
@@ -89,46 +72,62 @@ def examine(
     evidence = _weighed(log, seed or 0, (settings or Settings()).at(confidence), progress)
     times, values = np.empty(0), np.empty((0, log.sampler.height, 0))
     if paths and evidence.pool:
-        times, values = _on_one_clock(log, Posterior(log, evidence, paths, seed or 0).run(paths))
+        times, values = _on_one_clock(log, _picked(log, evidence, paths, seed or 0))
     return Examination(evidence.verdict, log.alarms, times, values, evidence.tries)
 
 
-def posterior(
-    model: Model,
-    records: Iterable[Record],
-    count: int,
-    *,
-    seed: int | None = 0,
-    settings: Settings | None = None,
-    probes: Sequence[Node] = (),
-    progress: Progress | None = None,
-) -> Posterior:
-    """About `count` valid trajectories; `probes` are evaluated along their paths."""
-    log, settings = Log(model, records), _requiring(settings or Settings(), count)
-    evidence = exact_evidence(log, seed or 0, settings, settings.required)
-    evidence = evidence or streamed_evidence(log, seed or 0, settings, progress)
-    return Posterior(log, evidence, count, seed or 0, probes)
+def posterior(model: Model, records: Iterable[Record], count: int, *, seed: int = 0) -> Posterior:
+    """About `count` equally weighted draws of the valid trajectories, or none if none was found."""
+    log, settings = Log(model, records), requiring(Settings(), count)
+    evidence = exact_evidence(log, seed, settings, settings.required) or streamed_evidence(
+        log, seed, settings
+    )
+    return Posterior(_picked(log, evidence, count, seed), evidence.first_unexplained)
+
+
+def _picked(log: Log, evidence: Evidence, count: int, seed: int) -> list[Piece]:
+    if not (pool := evidence.pool):
+        return []
+    columns = pool.picked(min(count, pool.count) if evidence.verdict.exact else count, derive(seed, "pick"))
+    return runs_of(log.sampler, pool.epoch, pool.stretches, pool.ids[columns])[-1]
 
 
 def _weighed(log: Log, seed: int, settings: Settings, progress: Progress | None) -> Evidence:
     """K trajectories decide, unless they come close to a limit: then a rarer violation is looked for."""
-    exact = exact_evidence(log, seed, settings, settings.required)
+    exact = exact_evidence(log, seed, settings, settings.required, progress)
     first = exact or streamed_evidence(log, seed, settings, progress)
     verdict = first.verdict
     settled = log.alarms or verdict.verdict == "UNKNOWN" or verdict.risk * verdict.valid >= _WELL_MEASURED
     if settled or not first.near or verdict.valid >= THOROUGH:
         return first
-    if exact:
-        second = exact_evidence(log, seed, settings, THOROUGH)
-    else:
-        affordable = _THOROUGH_BUDGETS * default_budget(log.sampler, settings) / (first.steps + 1)
-        count = int(min(THOROUGH, settings.required * affordable))
-        worthwhile = verdict.verdict == "SAFE" and count > 2 * settings.required
-        second = streamed_evidence(log, seed, _requiring(settings, count), progress) if worthwhile else None
-    return second if second and second.verdict.verdict in ("UNSAFE", verdict.verdict) else first
+    # A violation that has been found needs only enough trajectories to measure its risk.
+    count = int(min(THOROUGH, 2 * _WELL_MEASURED / verdict.risk)) if verdict.risk else THOROUGH
+    second: Evidence | None = None
+    if exact and count * exact.steps / verdict.valid < 1.2 * exact_budget(log, settings):
+        second = exact_evidence(log, seed, settings, count, progress)
+    elif verdict.verdict == "SAFE":
+        second = _streamed_thoroughly(log, seed, settings, progress, None if exact else first)
+    return second if second and _standing(second.verdict) >= _standing(verdict) else first
 
 
-def _requiring(settings: Settings, count: int) -> Settings:
+def _standing(verdict: Verdict) -> tuple[bool, ...]:
+    """Which of two verdicts on one log to report. Running out of budget takes nothing from an earned SAFE."""
+    return verdict.verdict == "UNSAFE", verdict.cause == "numeric", verdict.verdict == "SAFE", verdict.exact
+
+
+def _streamed_thoroughly(
+    log: Log, seed: int, settings: Settings, progress: Progress | None, usual: Evidence | None
+) -> Evidence:
+    """With as many trajectories as are affordable, judged by what the usual number cost."""
+    usual = usual or streamed_evidence(log, seed, settings, progress)
+    affordable = _THOROUGH_BUDGETS * default_budget(log.sampler, settings) / (usual.steps + 1)
+    count = int(min(THOROUGH, settings.required * affordable))
+    if usual.verdict.verdict != "SAFE" or count <= 2 * settings.required:
+        return usual
+    return streamed_evidence(log, seed, requiring(settings, count), progress)
+
+
+def requiring(settings: Settings, count: int) -> Settings:
     """Settings whose K is this count, or the usual one if that is more."""
     count = min(max(count, settings.required), MAX_REQUIRED)
     return replace(settings, confidence=math.exp(-math.log(settings.bayes_factor + 1) / (count - 0.5)))

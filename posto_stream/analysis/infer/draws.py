@@ -9,7 +9,7 @@ from posto_stream.analysis.infer.course import Course, Unexplained
 from posto_stream.analysis.infer.walkers import Walkers
 from posto_stream.model.simulator import Array
 from posto_stream.monitor.batch import Progress, exact_evidence, streamed_evidence
-from posto_stream.monitor.check import _requiring
+from posto_stream.monitor.check import requiring
 from posto_stream.monitor.effort import default_budget
 from posto_stream.monitor.lineage import Piece, runs_of
 from posto_stream.monitor.pools import Pool
@@ -43,7 +43,7 @@ def by_resampling(course: Course, count: int, key: int, progress: Progress) -> D
         return walkers.unexplained or Draws(
             walkers.rows, lambda columns, until: [course.run(starts[:, columns], until=until)], False
         )
-    evidence = streamed_evidence(course.log, key, _requiring(Settings(), count), progress)
+    evidence = streamed_evidence(course.log, key, requiring(Settings(), count), progress)
     if failed := evidence.first_unexplained:
         return Unexplained(failed.t, failed.cause or "budget", failed.detail or "", failed.mismatch)
     assert evidence.pool is not None
