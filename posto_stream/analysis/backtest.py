@@ -40,7 +40,6 @@ class Cases(NamedTuple):
     risk: np.ndarray  # NaN where the monitor had no trajectories, and said UNKNOWN
     distance: np.ndarray  # from the nearer reading to the limit: all that a plain margin knows
     crossed: np.ndarray
-    stretch: np.ndarray  # its number; the cases of one stretch are not independent
     records: int
     unknown: Counter[str]  # records, by cause
 
@@ -61,7 +60,7 @@ def run_backtest(
     settings, time = replace(settings, horizon=0), replace(time, max_gap=max(time.max_gap, 3 * plan.every))
     period, judge = usual_period(trips, plan.signal), _Judge(model, plan)
     done, total = 0, plan.passes * sum(map(len, trips))
-    found = [np.empty((4, 0))]
+    found = [np.empty((3, 0))]
 
     def reported(records: Iterable[tuple[int, Record]]) -> Iterator[tuple[int, Record]]:
         for at, record in records:
@@ -75,8 +74,8 @@ def run_backtest(
             monitor = Monitor(model, seed=plan.seed, stream=f"{turn}/{index}", settings=settings)
             found += judge.cases(monitor, trip, reported(delivered(trip, model, link)))
             done += len(trip)
-    risk, distance, crossed, stretch = np.hstack(found)
-    return Cases(risk, distance, crossed > 0, stretch, judge.records, judge.unknown)
+    risk, distance, crossed = np.hstack(found)
+    return Cases(risk, distance, crossed > 0, judge.records, judge.unknown)
 
 
 class _Judge:
@@ -94,7 +93,7 @@ class _Judge:
     def cases(
         self, monitor: Monitor, trip: Trip, records: Iterable[tuple[int, Record]]
     ) -> Iterator[np.ndarray]:
-        """For each stretch, the first four fields of its cases."""
+        """For each stretch, the first three fields of its cases."""
         truth, signal = series(trip, self._signal), self._signal
         before, risk = None, np.zeros(len(self._limits))
         for at, record in records:
@@ -111,7 +110,7 @@ class _Judge:
                 between = truth.values[slice(*np.searchsorted(truth.times, (before[0], seconds), "right"))]
                 distance = np.minimum(self._room(before[1]), self._room(reading))
                 crossed = (self._room(between[:, None]) < 0).any(axis=0)
-                yield np.array([risk, distance, crossed, np.full(len(risk), self.records)])[:, distance > 0]
+                yield np.array([risk, distance, crossed])[:, distance > 0]
             before, risk = (seconds, reading), np.zeros(len(risk))
 
     def _room(self, value: float | np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from posto_stream.publish.plots.canvas import BLUE, GRID, INK, ORANGE, canvas, t
 
 
 def save_score_plot(score: Score, cases: Cases, unit: str, path: Path) -> None:
-    title = f"Backtest of {score.signal}, read every {score.every:g} {unit}: {score.crossings:,} crossings in {score.cases:,} cases"
+    title = f"Backtest of {score.signal}, read every {score.every:g} {unit}: {score.crossings:,} crossings"
     with canvas(path, title, 10, 4.6) as figure:
         catches, calibration = figure.subplots(1, 2)
         figure.subplots_adjust(left=0.07, right=0.98, bottom=0.13, top=0.83, wspace=0.24)

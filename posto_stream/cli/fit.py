@@ -66,8 +66,8 @@ Pairs = tuple[str, ...]
 @options.as_json
 def command(
     log: Path, config: Path | None, own: Path | None, unsafe: Pairs, box: bool, every: float | None,
-    half: "Half | None", holdout: float, output: Path, force: bool, seed: int | None, confidence: float | None,
-    as_json: bool, **mapping_flags: Any,
+    half: "Half | None", holdout: float, output: Path, force: bool, seed: int | None,
+    confidence: float | None, as_json: bool, **mapping_flags: Any,
 ) -> None:  # fmt: skip
     """Write a model and a configuration, ready to run, from a recording.
 
@@ -158,8 +158,9 @@ def _inherited(config: "Config", own: Path | None) -> list[dict[str, str]]:
     )
     lost = {name for each in model.constraints for name in each.unsafe.names()} - config.signals.keys()
     if not own and (lost or model.properties):
+        lacking = f"limits on {min(lost)}" if lost else "properties"
         raise InputError(
-            f"{source} has {f'limits on {min(lost)}' if lost else 'properties'}, which a ready form would lack; "
+            f"{source} has {lacking}, which a ready form would lack; "
             "give limits on the recorded signals with --unsafe, or keep the equations with --model"
         )
     return [{"unsafe": each.text} for each in model.constraints]

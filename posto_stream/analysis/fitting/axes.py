@@ -25,8 +25,19 @@ MAX_STEPS = 12_000
 DETAIL = 1 / 6
 """Noise of this share of the tolerance is added, so that the fit ignores what no live reading could show."""
 
-WORTH = 4.0
-"""A term is kept if it adds this much to the log-likelihood."""
+WORTH, STATE_WORTH = 4.0, 0.01
+"""A term is kept if it adds WORTH to the log-likelihood. Each hidden state makes the monitor slower and its
+evidence thinner, so one must add STATE_WORTH for each reading as well."""
+
+_SPIKES = ("spike_chance", "spike", "spike_spread")
+_PUSH = ("push_noise", "push_keep", "spring")
+_STATES = (
+    ("flutter", "flutter_slant", *_SPIKES),
+    ("range", "switch", "coupling"),
+    ("rate_noise", "rate_keep", *_PUSH),
+    _PUSH,
+)
+_TERMS = (_SPIKES, ("flutter_slant",), ("flutter",), ("slant",), ("rate_noise",), ("shift_noise",))
 
 _TAIL_EDGES = np.array([0, 0.04, 0.4, 1])
 _PIECE = 1_000
@@ -53,7 +64,7 @@ class Law(NamedTuple):
 
     @property
     def levels(self) -> np.ndarray:
-        return self.range * ((np.arange(LEVELS) + 0.5) / LEVELS * 2 - 1)
+        return self.range * ((np.arange(LEVELS) + 0.5) / LEVELS * 2 - 1) if self.range else np.zeros(1)
 
 
 class Axis(NamedTuple):
@@ -89,27 +100,64 @@ def fit_axis(trips: Sequence[Series], step: float, *, slanted: bool, seed: int) 
         return log_likelihood(noisy, detail**2, grid.fresh, slants, *_matrices(law), law.switch, start)
 
     spike = _usual_spike(trips) / roughness
-    law = _most_likely(likelihood, lambda point: _law_at(point, roughness, spike, slanted))
-    best = likelihood(law)
-    for term in ("spike_chance", "flutter_slant", "flutter", "slant", "rate_noise", "shift_noise"):
-        if likelihood(simpler := law._replace(**{term: 0.0})) > best - WORTH:
-            law = simpler
+    search = _Search(likelihood, lambda point: _law_at(point, roughness, spike))
+    unused = frozenset(() if slanted else ("slant", "flutter_slant"))
+    law = search.simplest(unused, WORTH + STATE_WORTH * np.isfinite(grid.readings).sum())
     return Axis(law, low, high, fastest, roughness)
 
 
-def _most_likely(likelihood: Callable[[Law], float], law_at: Callable[[np.ndarray], Law]) -> Law:
-    def cost(point: np.ndarray) -> float:
-        found = likelihood(law_at(point * _STRIDE))
-        return float(_STRIDE**2 * point @ point / 2 - found) if np.isfinite(found) else 1e12
-
-    count = len(Law._fields)
-    options = {"ftol": 2e-5, "maxiter": 40, "eps": 1e-5}
-    bounds = [(-5 / _STRIDE, 5 / _STRIDE)] * count
-    found = optimize.minimize(cost, np.zeros(count), method="L-BFGS-B", bounds=bounds, options=options)
-    return law_at(found.x * _STRIDE)
+class _Candidate(NamedTuple):
+    point: np.ndarray
+    unused: frozenset[str]  # fields of the law that are 0
+    likelihood: float
 
 
-def _law_at(point: np.ndarray, roughness: float, spike: float, slanted: bool) -> Law:
+class _Search(NamedTuple):
+    likelihood: Callable[[Law], float]
+    law_at: Callable[[np.ndarray], Law]
+
+    def simplest(self, unused: frozenset[str], state_worth: float) -> Law:
+        """Fits all the parts, and then leaves out each one that the others can stand in for."""
+        best = self._refined(self._at(np.zeros(len(Law._fields)), unused), 40)
+        for part in (*_STATES, *_TERMS):
+            unused = best.unused.union(part)
+            if unused == best.unused or unused >= {"push_noise", "rate_noise", "shift_noise"}:
+                continue
+            enough = best.likelihood - (state_worth if part in _STATES else WORTH)
+            simpler = self._at(best.point, unused)
+            if part in _STATES and simpler.likelihood < enough:
+                simpler = self._refined(simpler, 12)
+            if simpler.likelihood >= enough:
+                best = simpler
+        best = self._refined(best, 12)
+        return self._law(best.point, best.unused)
+
+    def _law(self, point: np.ndarray, unused: frozenset[str]) -> Law:
+        return self.law_at(point * _STRIDE)._replace(**dict.fromkeys(unused, 0.0))
+
+    def _at(self, point: np.ndarray, unused: frozenset[str]) -> _Candidate:
+        found = self.likelihood(self._law(point, unused))
+        return _Candidate(point, unused, found if np.isfinite(found) else -1e12)
+
+    def _refined(self, start: _Candidate, rounds: int) -> _Candidate:
+        free = np.array([name not in start.unused for name in Law._fields])
+
+        def moved(values: np.ndarray) -> _Candidate:
+            point = start.point.copy()
+            point[free] = values
+            return self._at(point, start.unused)
+
+        found = optimize.minimize(
+            lambda values: _STRIDE**2 * values @ values / 2 - moved(values).likelihood,
+            start.point[free],
+            method="L-BFGS-B",
+            bounds=optimize.Bounds(-5 / _STRIDE, 5 / _STRIDE),
+            options={"ftol": 2e-5, "maxiter": rounds, "eps": 1e-5},
+        )
+        return moved(found.x)
+
+
+def _law_at(point: np.ndarray, roughness: float, spike: float) -> Law:
     """Each coordinate has a standard normal prior. The priors are weak, and scale with the signal."""
     z = Law(*point)
 
@@ -127,9 +175,9 @@ def _law_at(point: np.ndarray, roughness: float, spike: float, slanted: bool) ->
         range=3.5 * special.expit(z.range),
         switch=special.expit(-3 + 1.5 * z.switch),
         coupling=special.expit(1.5 * z.coupling),
-        slant=1.2 * np.tanh(z.slant) * slanted,
+        slant=1.2 * np.tanh(z.slant),
         flutter=size(-1.5 + 2 * z.flutter),
-        flutter_slant=np.tanh(z.flutter_slant) * slanted,
+        flutter_slant=np.tanh(z.flutter_slant),
         spike_chance=0.5 * special.expit(-2 + 1.5 * z.spike_chance),
         spike=roughness * (spike + 3 * z.spike),
         spike_spread=size(-1 + 1.5 * z.spike_spread),
@@ -152,7 +200,7 @@ def _matrices(law: Law) -> tuple[np.ndarray, ...]:
     edges = special.gammaincinv(law.tail / 2, _TAIL_EDGES)
     weights = np.diff(_TAIL_EDGES)
     variances = np.diff(special.gammainc(law.tail / 2 - 1, edges)) / weights * law.tail / (law.tail - 2)
-    flutter = np.zeros((LEVELS, 2 if law.spike_chance else 1, 3))
+    flutter = np.zeros((len(hum), 2 if law.spike_chance else 1, 3))
     flutter[:, 0, 0], flutter[:, 0, 2] = 1 - law.spike_chance, hum * law.flutter**2
     flutter[:, 1:] = law.spike_chance, law.spike, law.spike_spread**2
     return motion, noise[:, None] * variances[:, None], weights, flutter
