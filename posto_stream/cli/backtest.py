@@ -77,8 +77,8 @@ half = click.option(
 @options.as_json
 def command(
     log: Path, config: Path | None, model_path: str | None, every: float | None, half: "Half | None",
-    signal: str | None, limits: int, side: str, own_limits: bool, passes: int, no_noise: bool, miss_cost: float,
-    plot: Path, no_plots: bool, seed: int | None, confidence: float | None, as_json: bool,
+    signal: str | None, limits: int, side: str, own_limits: bool, passes: int, no_noise: bool,
+    miss_cost: float, plot: Path, no_plots: bool, seed: int | None, confidence: float | None, as_json: bool,
 ) -> None:  # fmt: skip
     """Score the monitor against a full-rate recording, beside a plain margin on the readings.
 

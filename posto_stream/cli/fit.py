@@ -240,6 +240,6 @@ def _config_text(config: "Config", model: str) -> str:
         (signal.topic or "vehicles/+").removeprefix("/") for signal in config.signals.values()
     )
     sources = config.sources or [f"mqtt://127.0.0.1:1883/{topic}" for topic in topics or ["vehicles/+"]]
-    return tomli_w.dumps(
-        given(replace(config, model=model, states=None, constraints=None, constants={}, sources=sources))
-    )
+    tables = given(replace(config, model=model, states=None, constraints=None, constants={}, sources=sources))
+    tables.setdefault("time", {})["max_gap"] = config.time.max_gap
+    return tomli_w.dumps(tables)

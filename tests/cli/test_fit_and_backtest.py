@@ -120,3 +120,12 @@ def test_backtest_names_what_is_wrong(cli, arguments, message):
     write_walk(1)
     result = cli("backtest", "walk.csv", "--config", "walk.toml", *arguments)
     assert result.status == 2 and message in result.err
+
+
+def test_equations_without_noise_get_some(cli):
+    write_walk(1)
+    model = {"state_vars": ["x"], "step_seconds": 1, "equations": {"x'": "x"}}
+    Path("plain.json").write_text(json.dumps(model | {"safety_constraints": [{"unsafe": "x > 500"}]}))
+    cli("fit", "walk.csv", "--signal", "x", "--tolerance", "x=0.01", "--model", "plain.json", "--holdout", 0)
+    law = json.loads(Path("fitted.json").read_text())["noise"]["x_noise"]["student_t"]
+    assert law["scale"] * math.sqrt(law["df"] / (law["df"] - 2)) == approx(0.5, rel=0.2)

@@ -12,7 +12,7 @@ from posto_stream.analysis.backtest import Plan, run_backtest, swept_limits
 from posto_stream.analysis.fitting import guesses
 from posto_stream.analysis.fitting.equations import rounded
 from posto_stream.analysis.fitting.forms import Fitted, choose_step, fit_form
-from posto_stream.analysis.fitting.own_noise import fit_noise
+from posto_stream.analysis.fitting.own_noise import fit_noise, with_added_noise
 from posto_stream.analysis.scores import Score, score
 from posto_stream.analysis.trips import Half, Trip
 from posto_stream.errors import InputError, located
@@ -51,12 +51,10 @@ class Outcome(NamedTuple):
 def fit_ready_form(path: Path, mapping: Config, request: Request, stage: Stage) -> tuple[Outcome, Config]:
     if not mapping.signals:
         raise guesses.signals_needed(path)
-    signals, notes = list(mapping.signals), []
+    signals = list(mapping.signals)
     for name in signals:
         guesses.check_name(name)
-    if not mapping.time.field and (field := guesses.time_field(path, mapping)):
-        mapping = replace(mapping, time=replace(mapping.time, field=field))
-        notes.append(f"times are read from {field}")
+    mapping, notes = _with_clock(path, mapping)
     timed = mapping.time.unit != "step"
     carrier = _carrier(signals, _UNKNOWN_STEP if timed else None, request.unsafe)
     if request.gaussian:
@@ -83,7 +81,7 @@ def fit_ready_form(path: Path, mapping: Config, request: Request, stage: Stage) 
         file = ({"step_seconds": step} if timed else {}) | fitted.file | {"safety_constraints": list(unsafe)}
         return Fitted(file, fitted.form, notes + fitted.notes)
 
-    mapping = replace(mapping, time=replace(mapping.time, max_gap=rounded(GAP_LIMIT * every, 2)))
+    mapping = _with_gap_limit(mapping, every)
     signal = next((limit.signal for limit in carrier.limits), signals[0])
     return _validated(fit, trips, signal, every, mapping, request, path.parent, stage), mapping
 
@@ -103,12 +101,17 @@ def fit_own_noise(
             with_constraints(model, request.unsafe),
             file | {"safety_constraints": list(request.unsafe)},
         )
+    mapping, notes = _with_clock(path, mapping) if model.step_seconds else (mapping, [])
     trips, _, every = _load(path, model, mapping, request, stage)
     if model.step_seconds:
-        mapping = replace(mapping, time=replace(mapping.time, max_gap=rounded(GAP_LIMIT * every, 2)))
+        mapping = _with_gap_limit(mapping, every)
+    if not (model.noise or model.transitions):
+        file = with_added_noise(file, model, trips)
+        model = model_from_dict(file, folder=folder)
 
     def fit(part: Sequence[Trip], progress: Callable[[float], None]) -> Fitted:
-        return fit_noise(file, model, part, request.seed)
+        fitted = fit_noise(file, model, part, request.seed)
+        return fitted._replace(notes=notes + fitted.notes)
 
     return _validated(
         fit, trips, recorded.watched(model, trips), every, mapping, request, folder, stage
@@ -127,6 +130,17 @@ def _carrier(signals: Sequence[str], step: float | None, unsafe: Sequence[Any]) 
                 "safety_constraints": unsafe,
             }
         )
+
+
+def _with_clock(path: Path, mapping: Config) -> tuple[Config, list[str]]:
+    """With a time field, if it had none and the recording has a usual one, and a note on that."""
+    if mapping.time.field or not (field := guesses.time_field(path, mapping)):
+        return mapping, []
+    return replace(mapping, time=replace(mapping.time, field=field)), [f"times are read from {field}"]
+
+
+def _with_gap_limit(mapping: Config, every: float) -> Config:
+    return replace(mapping, time=replace(mapping.time, max_gap=rounded(GAP_LIMIT * every, 2)))
 
 
 def _with_errors(mapping: Config, tolerances: dict[str, float], gaussian: bool = True) -> Config:
@@ -156,7 +170,8 @@ def _load(
 
 def _validated(
     fit: Callable[[Sequence[Trip], Callable[[float], None]], Fitted],
-    trips: list[Trip], signal: str, every: float, mapping: MappingConfig, request: Request, folder: Path, stage: Stage,
+    trips: list[Trip], signal: str, every: float, mapping: MappingConfig, request: Request, folder: Path,
+    stage: Stage,
 ) -> Outcome:  # fmt: skip
     """The model that is handed out has seen all the data. The score is of one that has not."""
     with stage("Fitting") as progress:

@@ -44,7 +44,7 @@ def fit_form(
     for name, parts in recording.items():
         if (count := sum(len(each.times) for each in parts)) < FEWEST_READINGS:
             raise InputError(
-                f"{count} readings of {name} beside the other signals are too few; a fit needs {FEWEST_READINGS}"
+                f"a fit needs {FEWEST_READINGS} readings of {name} beside the other signals, not {count}"
             )
     periods = {
         name: period

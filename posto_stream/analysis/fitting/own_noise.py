@@ -4,6 +4,7 @@ The ensemble runs in the model's own kernel, always on the same normals, so the 
 """
 
 import copy
+import json
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from scipy import optimize
 
 from posto_stream.analysis.fitting.equations import rounded
 from posto_stream.analysis.fitting.forms import Fitted
-from posto_stream.analysis.trips import Trip, observed
+from posto_stream.analysis.trips import Trip, observed, series
 from posto_stream.errors import InputError
 from posto_stream.model.expression import named
 from posto_stream.model.model import Distribution, Model
@@ -37,12 +38,24 @@ class _Stretch(NamedTuple):
     errors: np.ndarray  # (readings, members): standard normals
 
 
+def with_added_noise(file: dict[str, Any], model: Model, trips: Sequence[Trip]) -> dict[str, Any]:
+    """Equations that have no noise, each with a heavy-tailed term of a size to start the search from."""
+    noise, equations = {}, {}
+    for key, text in file["equations"].items():
+        state = key.strip().rstrip("'")
+        changes = abs(np.concatenate([np.diff(series(trip, state).values) for trip in trips]))
+        size = changes.mean() / 10 if len(changes) else np.ptp(model.initial.get(state, 0)) / 100
+        noise[f"{state}_noise"] = {"student_t": {"df": 4, "scale": rounded(size, 1) or 0.01}}
+        equations[key] = f"({text}) + {state}_noise"
+    return file | {"noise": noise, "equations": equations}
+
+
 def fit_noise(file: dict[str, Any], model: Model, trips: Sequence[Trip], seed: int) -> Fitted:
     sized = [name for name, law in model.noise.items() if law.kind != "choice"]
     if not sized or model.integers or model.transitions:
         raise InputError(
-            "to have its noise fitted, a model needs equations without `integers`, and a `noise` or `ranges` "
-            "entry that is not a choice; leave out --model for a ready form"
+            "only equations without `integers` can have their noise fitted, and a choice has no size to fit; "
+            "leave out --model for a ready form"
         )
     ensemble = _Ensemble(model, trips, seed)
     rows = [list(model.noise).index(name) for name in sized]
@@ -65,7 +78,7 @@ def fit_noise(file: dict[str, Any], model: Model, trips: Sequence[Trip], seed: i
             fitted["ranges"][name] = law["uniform"]
         else:
             fitted["noise"][name] = law
-        notes.append(f"{name} is {factor:.3g} times as wide as it was")
+        notes.append(f"{name} is now {json.dumps(law)}")
     return Fitted(fitted, "your own equations", notes)
 
 
