@@ -1,6 +1,7 @@
 """Received messages, in a queue that is bounded in bytes."""
 
 import asyncio
+import sys
 from collections import deque
 from collections.abc import Callable
 
@@ -23,9 +24,9 @@ class Delivery(Struct, gc=False):
 class Inbox:
     """A source stops reading while this is `full`, which pushes back, and goes on when `resume` is called."""
 
-    def __init__(self, resume: Callable[[], None]) -> None:
+    def __init__(self, resume: Callable[[], None], most_messages: int = sys.maxsize) -> None:
         self.full = False
-        self._resume = resume
+        self._resume, self._most_messages = resume, most_messages
         self._queue: deque[Delivery] = deque()
         self._bytes = 0
         self._waiter: asyncio.Future[None] | None = None
@@ -33,7 +34,7 @@ class Inbox:
     def put(self, delivery: Delivery) -> None:
         self._queue.append(delivery)
         self._bytes += len(delivery.payload) + len(delivery.topic) + _OVERHEAD_BYTES
-        if self._bytes >= CAPACITY_BYTES:
+        if self._bytes >= CAPACITY_BYTES or len(self._queue) >= self._most_messages:
             self.full = True
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)

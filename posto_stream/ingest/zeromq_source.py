@@ -13,6 +13,9 @@ from posto_stream.ingest.zeromq_connection import ZeromqConnection
 # Plain integers: arithmetic on pyzmq's enums costs a microsecond.
 _EVENTS, _POLLIN, _NOBLOCK = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
 
+# PULL gives its peers turns. To read far ahead would put a flood before everybody else's alarms.
+_PULL_AHEAD = 16
+
 
 class ZeromqSource:
     def __init__(self, endpoint: Endpoint, options: ZeromqOptions, report: Report) -> None:
@@ -22,7 +25,7 @@ class ZeromqSource:
         self._connection = ZeromqConnection(
             endpoint, zmq.SUB if self._subscribes else zmq.PULL, options, report
         )
-        self._inbox = Inbox(self._read)
+        self._inbox = Inbox(self._read) if self._subscribes else Inbox(self._read, _PULL_AHEAD)
         self._socket: Any = None
 
     @property
@@ -30,7 +33,7 @@ class ZeromqSource:
         return self._connection.up.is_set()
 
     async def start(self) -> None:
-        # ZeroMQ's own queue is bounded in messages, not bytes, so it is short and the inbox takes bursts.
+        # ZeroMQ's own queue is bounded in messages, not bytes, so it is short.
         settings: dict[int, Any] = {zmq.RCVHWM: 256}
         if self._subscribes:
             settings[zmq.SUBSCRIBE] = self._prefix

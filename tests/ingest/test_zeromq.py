@@ -102,6 +102,18 @@ async def test_push_back_for_longer_than_the_heartbeat_loses_nothing(port, monke
         await sending
 
 
+@in_event_loop
+async def test_a_flood_from_one_peer_does_not_queue_before_another(peer, port):
+    async with source_at(f"zmq+pull://127.0.0.1:{port}") as source:
+        flooding, quiet = peer(zmq.PUSH), peer(zmq.PUSH)
+        for payload in numbered(900):
+            await flooding.send(payload)
+        await asyncio.sleep(0.2)
+        await quiet.send(b"alarm")
+        await asyncio.sleep(0.5)
+        assert (await payloads(source, 901)).index(b"alarm") < 100
+
+
 @pytest.mark.parametrize(("kind", "scheme"), [(zmq.PUSH, "zmq+pull"), (zmq.PUB, "zmq+sub")])
 @in_event_loop
 async def test_an_oversized_message_does_not_silence_the_socket(peer, port, kind, scheme):
