@@ -50,9 +50,10 @@ class Scene:
     def __init__(self, title: str) -> None:
         self.title = title
         self.streams: dict[str, ShownStream] = {}
-        self.entries: dict[object, Event | str] = {}
+        self.entries: dict[object, Event] = {}
         self.records = 0
         self.rejects = 0
+        self.share_read: float | None = None
 
 
 def draw(scene: Scene, entries: list[Text], rate: float, console: Console) -> RenderableType:
@@ -76,13 +77,13 @@ def draw(scene: Scene, entries: list[Text], rate: float, console: Console) -> Re
     counts = f"{scene.records:,} records · {rate:,.{int(rate < 10)}f}/s"
     if scene.rejects:
         counts += f" · {scene.rejects:,} rejected"
+    if scene.share_read is not None:
+        counts += f" · {math.floor(100 * scene.share_read)}% read"
     title = Text.assemble(("posto-stream", "bold"), f" · {scene.title}" if scene.title else "")
     return Panel(Group(*body), title=title, title_align="left", subtitle=Text(counts), subtitle_align="right")
 
 
-def entry_for(entry: Event | str) -> Text:
-    if isinstance(entry, str):
-        return _line((printable(entry), "cyan"))
+def entry_for(entry: Event) -> Text:
     style = "yellow" if isinstance(entry, Reject) or getattr(entry, "now", None) == "UNKNOWN" else ""
     if isinstance(entry, Alarm) or (isinstance(entry, Incident) and entry.status in ("opened", "updated")):
         style = "red"

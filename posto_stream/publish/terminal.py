@@ -58,9 +58,9 @@ class LiveView:
             self._scene.rejects += 1
             self._list("reject", event)
 
-    def note(self, text: str) -> None:
-        """Add a remark to the list of latest events."""
-        self._list(text, text)
+    def progress(self, share: float) -> None:
+        """Show how much of a recording has been read."""
+        self._scene.share_read = share
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         now, records = time.monotonic(), self._scene.records
@@ -79,7 +79,7 @@ class LiveView:
             streams[name] = ShownStream()
         return streams.get(name) or ShownStream()
 
-    def _list(self, subject: object, entry: Event | str) -> None:
+    def _list(self, subject: object, entry: Event) -> None:
         """Each subject keeps only its latest entry, so that a flood of one kind hides nothing else."""
         entries = self._scene.entries
         with self._lock:

@@ -15,11 +15,13 @@ ODD = "[/red]\x1b[2J:smile:"
 SHOWN = r"[/red]\x1b[2J:smile:"
 
 
-def screen(events, width=100, height=24):
+def screen(events, width=100, height=24, share_read=None):
     console = Console(file=io.StringIO(), width=width, height=height)
     view = LiveView("jet", console)
     for event in events:
         view.observe(event)
+    if share_read is not None:
+        view.progress(share_read)
     console.print(view)
     return console.file.getvalue()
 
@@ -50,6 +52,11 @@ def test_a_silent_stream_shows_nothing_safe():
     text = screen([verdict(), Status("rover", 1, "stale", now="UNKNOWN", cause="stale")])
     assert "the stream is silent" in text
     assert "SAFE" not in text
+
+
+def test_progress_shows_only_for_a_recording_and_never_rounds_up():
+    assert "99% read" in screen([verdict()], share_read=0.999)
+    assert "% read" not in screen([verdict()])
 
 
 def test_a_fleet_shows_the_worst_first():
