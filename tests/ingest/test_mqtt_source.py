@@ -1,5 +1,7 @@
 import asyncio
+import json
 import subprocess
+import time
 
 import pytest
 
@@ -15,6 +17,7 @@ from tests.servers import (
     needs_mosquitto,
     publish,
 )
+from tests.service.running import service_inside
 from tests.transports import (
     in_event_loop,
     numbered,
@@ -217,3 +220,16 @@ async def test_tls_checks_both_ends(tmp_path):
                 assert reason in report.detail
         async with source_at(url, mqtt={"ca_file": authority}) as without_certificate:
             assert (await eventually(lambda: without_certificate.reports))[0].status == "disconnected"
+
+
+@in_event_loop
+async def test_a_retained_record_is_safe_only_if_its_own_time_is_fresh(tmp_path):
+    times = {"undated": {}, "old": {"time": time.time() - 3600}, "fresh": {"time": time.time()}}
+    with Broker(tmp_path) as broker:
+        for name, stamp in times.items():
+            record = {"t": 0, "state": {"x": [0.8, 0.84], "y": [0.8, 0.84]}} | stamp
+            publish(broker, f"fleet/{name}", [json.dumps(record)], retain=True)
+        async with service_inside(tmp_path, sources=[broker.url("fleet/+")], time={"fresh": 600}) as service:
+            await eventually(lambda: len(service.of("verdict")) == 3, 80)
+    found = {each["stream"]: each["now"] for each in service.of("verdict")}
+    assert found == {"undated": "UNKNOWN", "old": "UNKNOWN", "fresh": "SAFE"}
