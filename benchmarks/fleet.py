@@ -1,5 +1,6 @@
 """A thousand streams in one process, fairness under a flood, and Dask workers."""
 
+import math
 import subprocess
 import sys
 import time
@@ -71,26 +72,32 @@ def thousand_streams(folder: Path, each: int = 60) -> Iterator[Figure]:
     yield Figure("Memory for each of them", megabytes / 1000, 4, "MB", "the allowance", at_most=1)
 
 
-def flood(folder: Path, rate: int = 20_000) -> Iterator[Figure]:
-    """Fifty streams at 4 records a second each. The flood's long gaps are far more than can be sampled."""
-    percentiles = []
-    for flooded in (True, False):
-        with served(folder, "") as (service, next_verdict), ExitStack() as stack:
-            service.send(*jet_payloads(1))
-            next_verdict()
-            if flooded:
-                stack.enter_context(program(sys.executable, "-c", FLOOD, service.port, rate))
-            seconds = []
-            for payload in fleet_payloads(50, 30):
-                started = time.perf_counter()
-                service.send(payload)
-                while b'"flood"' in next_verdict():
-                    pass
-                seconds.append(time.perf_counter() - started)
-                time.sleep(max(0.005 - seconds[-1], 0))
-            percentiles.append(1e3 * np.quantile(seconds, 0.99))
-    work = f"99th-percentile latency of 50 streams beside one that sends {rate:,} a second"
-    yield Figure(work, *percentiles, "ms", "without it", at_most=3)
+def calm_latency(folder: Path, flood_rate: float) -> float:
+    """The 99th percentile, in milliseconds, of fifty streams at 4 records a second each."""
+    with served(folder, "") as (service, next_verdict), ExitStack() as stack:
+        service.send(*jet_payloads(1))
+        next_verdict()
+        if flood_rate:
+            stack.enter_context(program(sys.executable, "-c", FLOOD, service.port, flood_rate))
+        seconds = []
+        for payload in fleet_payloads(50, 40):
+            started = time.perf_counter()
+            service.send(payload)
+            while b'"flood"' in next_verdict():
+                pass
+            seconds.append(time.perf_counter() - started)
+            while flood_rate and time.perf_counter() < started + 0.005:
+                next_verdict()
+            time.sleep(max(started + 0.005 - time.perf_counter(), 0))
+    return 1e3 * np.quantile(seconds, 0.99)
+
+
+def flood(folder: Path) -> Iterator[Figure]:
+    """The flood's long gaps are far more than can be sampled."""
+    alone = calm_latency(folder, 0)
+    for rate, words in ((10_000, "10,000 records a second"), (math.inf, "as fast as it can")):
+        work = f"99th-percentile latency of 50 streams beside one that sends {words}"
+        yield Figure(work, calm_latency(folder, rate), alone, "ms", "without it", at_most=3)
 
 
 def two_workers(folder: Path) -> Iterator[Figure]:

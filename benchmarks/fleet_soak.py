@@ -9,6 +9,7 @@ import psutil
 
 from benchmarks.fleet import fleet_payloads, memory, served
 from benchmarks.harness import Figure
+from posto_stream.service.config import Limits
 from tests.service.running import jet_payloads
 
 LONG = True
@@ -32,7 +33,9 @@ def figures() -> Iterator[Figure]:
         shed = service.metric("posto_shed_records_total")
         disk = sum(path.stat().st_size for path in Path(name, "state").rglob("*")) / 1e6
     work = "1,000 streams for ten minutes"
-    yield Figure(f"{work}: the latest verdict", worst, 10, "s", "the lag at which it sheds", at_most=1)
+    yield Figure(
+        f"{work}: the latest verdict", worst, Limits().lag, "s", "the lag at which it sheds", at_most=1
+    )
     yield Figure(f"{work}: sampled", len(payloads) - shed, len(payloads), "records", "sent", at_least=1)
     yield Figure(f"{work}: SAFE", safe, len(payloads), "records", "sent", at_least=0.99)
     yield Figure(f"{work}: memory", grown / STREAMS, 4, "MB a stream", "the allowance", at_most=1)

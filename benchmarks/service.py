@@ -102,7 +102,7 @@ def replay(folder: Path, count: int = 100_000) -> Iterator[Figure]:
 
 
 def mqtt(folder: Path, count: int = 10_000) -> Iterator[Figure]:
-    """Each subscriber is paused while the broker fills its queue, so that the publisher's speed is left out."""
+    """Each subscriber is paused while the broker fills its queue, which leaves the publisher's speed out."""
     payloads = jet_payloads(count + 1)
     (config := folder / "mqtt.toml").write_text("[mqtt]\nkeepalive_seconds = 600")
 

@@ -1,5 +1,8 @@
 """`posto-stream replay`."""
 
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +10,7 @@ import click
 
 from posto_stream.cli import options
 from posto_stream.cli.batch import report_logs
+from posto_stream.cli.progress import stage
 from posto_stream.cli.service_options import as_keys, positive, service_options
 from posto_stream.errors import InputError
 
@@ -66,7 +70,15 @@ def command(
             )
         return report_logs("replay", logs, settings, Rules(settings), as_json)
     _refuse_overwriting(logs, settings.sinks)
-    return commands.run_to_end(commands.replay(settings, logs[0], speed, commands.display_for(as_json)))
+    with _progress_bar("Replaying", prints=True) as progress:
+        display = commands.display_for(as_json)
+        return commands.run_to_end(commands.replay(settings, logs[0], speed, display, progress))
+
+
+def _progress_bar(name: str, prints: bool) -> AbstractContextManager[Callable[[float], None] | None]:
+    """None where printed lines may reach the terminal, also through a pipe, and would tear the bar."""
+    tears = prints and (sys.stdout.isatty() or not sys.stdout.seekable())
+    return stage(name) if sys.stderr.isatty() and not tears else nullcontext()
 
 
 async def _publish(
@@ -76,8 +88,10 @@ async def _publish(
     from posto_stream.service.vehicle import publish, recorded_messages
 
     _refuse_overwriting(logs, [url])
-    messages = (message for log in logs for message in recorded_messages(log, config, bool(speed)))
-    if not (sent := await publish(messages, url, config, speed)):
+    with _progress_bar("Publishing", prints=url == "-") as progress:
+        messages = (each for log in logs for each in recorded_messages(log, config, bool(speed), progress))
+        sent = await publish(messages, url, config, speed)
+    if not sent:
         raise InputError(f"{logs[0]}: there are no records in it")
     detail = f"{sent:,} record{'s' * (sent != 1)}"
     if as_json and url != "-":

@@ -20,6 +20,7 @@ _SHARED = (
     options.no_plots,
     options.seed,
     options.confidence,
+    click.option("--horizon", type=float, metavar="STEPS", help="Forecast the risk of a violation this far."),
     cluster_options,
     options.as_json,
 )
@@ -31,8 +32,9 @@ def service_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def as_keys(*, no_plots: bool, states: str | None, **flags: Any) -> dict[str, Any]:
+def as_keys(*, no_plots: bool, states: str | None, horizon: float | None, **flags: Any) -> dict[str, Any]:
     keys = {name: list(value) if isinstance(value, tuple) else value for name, value in flags.items()}
+    keys["horizon"] = int(horizon) if horizon is not None and horizon.is_integer() else horizon
     return keys | {"plots": False if no_plots else None, "states": states and states.split(",")}
 
 

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from posto_stream.analysis.safety import check_log, read_whole_log
 from posto_stream.errors import InputError, located
 from posto_stream.events import Cause, Outcome, Verdict, worst
 from posto_stream.ingest.intake import Intake
 from posto_stream.records import Record
-from posto_stream.replay.logs import read_log
 from posto_stream.replay.recordings import read_recording
 from posto_stream.service.config import Config
 from posto_stream.service.dask_client import dask_client, uses_dask
@@ -94,15 +94,15 @@ def _replay(log: Path, config: Config, rules: Rules, summary: Summary) -> list[V
 
 
 def _check(log: Path, config: Config, rules: Rules, summary: Summary) -> list[Verdict]:
-    from posto_stream.monitor.check import check
-
-    records, recipe = list(read_log(log)), rules.recipe
+    (model,), seed, settings = rules.recipe
+    records = read_whole_log(log, model)
     with located(log):
-        verdict = check(recipe.models[0], records, seed=recipe.seed, settings=recipe.settings)
-    summary.records = len(records)
-    if verdict.counterexample:
-        summary.first_unsafe = verdict.counterexample.violation.t
-    return [verdict]
+        found = check_log(model, records, seed, settings, plots=False).examination
+    unsafe = [alarm.t for alarm in found.alarms]
+    if counterexample := found.verdict.counterexample:
+        unsafe.append(counterexample.violation.t)
+    summary.records, summary.first_unsafe = len(records), min(unsafe, default=None)
+    return [found.verdict]
 
 
 async def _on_dask(

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from posto_stream.errors import InputError
 from posto_stream.events import EXIT_STATUS
+from posto_stream.replay.entries import Progress
 from posto_stream.service.config import Config
 from posto_stream.service.dask_client import uses_dask
 from posto_stream.service.feeds import feed_recording, feed_source
@@ -33,10 +34,13 @@ async def run(config: Config, display: Display) -> int:
     return 0 if service.interrupted else EXIT_STATUS[service.pipeline.outcome]
 
 
-async def replay(config: Config, log: Path, speed: float | None, display: Display) -> int:
+async def replay(
+    config: Config, log: Path, speed: float | None, display: Display, progress: Progress | None = None
+) -> int:
     in_order = not speed and not uses_dask(config)
     async with Service(config, display, title=log.name, in_order=in_order) as service:
         service.pipeline.strict = True
+        service.progress = service.progress or progress
         await service.run([feed_recording(service, log, speed)])
     if service.interrupted:
         return INTERRUPTED
@@ -54,9 +58,8 @@ def offline(config: Config) -> Config:
 
 def run_to_end(main: Coroutine[Any, Any, int]) -> int:
     interval = sys.getswitchinterval()
-    sys.setswitchinterval(
-        0.0005
-    )  # the loop waits this long for the GIL after each call, while numba compiles
+    # The loop waits this long for the GIL after each call, while numba compiles.
+    sys.setswitchinterval(0.0005)
     try:
         status = asyncio.run(main)
     finally:

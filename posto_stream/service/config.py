@@ -24,7 +24,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
 
     streams: Count = 2_000
     queue: Annotated[int, Meta(ge=10)] = 100_000  # records that wait for a verdict, over all streams
-    lag: Seconds = 10.0  # that a live record may wait
+    lag: Seconds = 30.0  # that a live record may wait, unless its stream is catching up
     shed: bool = True  # false: hold back the senders instead, and their alarms with them
     sink_megabytes: Annotated[float, Meta(gt=0, le=1e6)] = 32.0
     counterexamples: Count = 1_000
@@ -84,11 +84,11 @@ class Config(MappingConfig, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     def transports(self) -> TransportOptions:
         return TransportOptions(mqtt=self.mqtt, zeromq=self.zeromq)
 
-    def overridden(self, *, confidence: float | None = None, **flags: Any) -> "Config":
+    def overridden(self, **flags: Any) -> "Config":
         """With the values of the flags that were given."""
         given = {name: value for name, value in flags.items() if value is not None and value != []}
-        if confidence is not None:
-            given["monitor"] = replace(self.monitor, confidence=confidence)
+        if settings := {name: given.pop(name) for name in ("confidence", "horizon") if name in given}:
+            given["monitor"] = replace(self.monitor, **settings)
         if "workers" in given or "scheduler" in given:
             given = {"workers": None, "scheduler": None} | given
         return replace(self, **given)

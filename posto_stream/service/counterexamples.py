@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from posto_stream.events import Counterexample, Event, Incident, Status, encode
-from posto_stream.service.store import file_name, write_atomically
+from posto_stream.service.store import DISK_FULL, file_name, write_atomically
 
 MAX_WAITING = 200
 _OUR_FILE = re.compile(r"counterexample-(\d+)-.*-[0-9a-f]{8}\.json")
@@ -32,8 +32,11 @@ class CounterexampleSaver:
         self._to_save: asyncio.Queue[Incident] = asyncio.Queue(MAX_WAITING)
         self._to_plot: asyncio.Queue[tuple[Incident, Path]] = asyncio.Queue(MAX_WAITING)
         self._plotter: asyncio.subprocess.Process | None = None
-        with suppress(OSError):  # the first write reports it
+        try:
             folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            if error.errno not in DISK_FULL:  # which the first write reports
+                raise
         found = ((_OUR_FILE.fullmatch(path.name), path) for path in folder.glob("counterexample-*.json"))
         self._saved = deque(sorted((int(match[1]), path) for match, path in found if match))
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import os
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from time import monotonic, time
 
 from posto_stream.errors import InputError
+from posto_stream.ingest.intake import Items
 from posto_stream.ingest.payloads import Rejected
 from posto_stream.ingest.sources import Source
 from posto_stream.records import Record
@@ -14,16 +17,17 @@ from posto_stream.replay.recordings import read_recording
 from posto_stream.service.service import Service
 
 READ_SECONDS = 0.01  # for which a recording may keep the event loop
+READ_AHEAD = 100  # messages
 
 
 async def feed_source(service: Service, source: Source) -> None:
     """A bad message is reported, and the stream goes on."""
-    pipeline, keeper, limit = service.pipeline, service.keeper, service.config.limits.queue
+    pipeline, keeper = service.pipeline, service.keeper
     patient = "://" not in source.name  # a file or a pipe loses nothing by waiting
     live = not os.path.isfile(source.name)
     while batch := await source.receive():
         arrival = time()
-        pipeline.overflowing = pipeline.overflowing and pipeline.queued >= limit
+        pipeline.overflowing = pipeline.overflowing and pipeline.queued >= pipeline.capacity
         for delivery in batch:
             try:
                 items = pipeline.intake.accept(
@@ -51,25 +55,20 @@ async def feed_source(service: Service, source: Source) -> None:
                 acknowledge()
         if patient:
             await _wait_for_room(service, wait_for_sinks=not live)
-        elif pipeline.queued >= limit:
+        elif pipeline.queued >= pipeline.capacity:
             await service.upkeep.make_room()
 
 
 async def feed_recording(service: Service, path: Path, speed: float | None) -> None:
     """A bad line ends the run."""
     pipeline, pacer = service.pipeline, speed and Pacer(speed)
-    accept, admit, work = pipeline.intake.accept, pipeline.admit, pipeline.sampler.work
-    pause_at, any_record = monotonic() + READ_SECONDS, False
-    for payload, topic, arrival, place in read_recording(path, service.config):
-        try:
-            items = accept(payload, topic=topic, arrival=arrival)
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from None
+    admit, work = pipeline.admit, pipeline.sampler.work
+    pause_at, piped = 0.0, not (path.is_file() or path.is_dir())
+    for items in chain.from_iterable(_read_ahead(service, path, 1 if piped else READ_AHEAD)):
         if pacer and (record := next((each for each in items if isinstance(each, Record)), None)):
             seconds = seconds_of(record, pipeline.rules.profile_for(record.stream).model.step_seconds)
             await asyncio.sleep(pacer.delay(record.stream, seconds, monotonic()))
         admit(items, True, False)
-        any_record = any_record or any(isinstance(each, Record) for each in items)
         work()
         if pipeline.queued and service.in_order:
             await pipeline.drained()
@@ -77,8 +76,29 @@ async def feed_recording(service: Service, path: Path, speed: float | None) -> N
             await asyncio.sleep(0)
             await _wait_for_room(service, wait_for_sinks=True)
             pause_at = monotonic() + READ_SECONDS
-    if not any_record:
+    if not (pipeline.records or pipeline.queued):
         raise InputError(f"{path}: there are no records in it")
+
+
+def _read_ahead(service: Service, path: Path, length: int) -> Iterator[list[Items]]:
+    """What the intake makes of each message. It is twice as fast when sampling does not come in between."""
+    pipeline, chunk = service.pipeline, []
+    accept, known = pipeline.intake.accept, pipeline.streams
+    try:
+        for payload, topic, arrival, place in read_recording(path, service.config, service.progress):
+            try:
+                items = accept(payload, topic=topic, arrival=arrival)
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
+            chunk.append(items)
+            # The intake must not judge the next message before the pipeline has heard of a new stream.
+            if len(chunk) == length or (items and items[-1].stream not in known):
+                yield chunk
+                chunk = []
+    except InputError:
+        yield chunk
+        raise
+    yield chunk
 
 
 async def _wait_for_room(service: Service, wait_for_sinks: bool) -> None:

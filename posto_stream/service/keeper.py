@@ -177,6 +177,9 @@ class Keeper:
                 pipeline.intake.restore(name, saved.intake)
         except (InputError, msgspec.DecodeError):
             saved.intake = None
+        if saved.journal:
+            detail = "working through the records since its checkpoint"
+            pipeline.emit(Status(name, stream.t, "recovering", detail, now="UNKNOWN"))
         whole = self._redo(stream, saved, checkpoint)
         if not (whole and same_model and saved.intake):
             # The next record's steps may not count from where the monitor's do.

@@ -1,6 +1,7 @@
 """A record's way through the service: intake, the immediate check, its stream's queue, and its events."""
 
 import asyncio
+import math
 import traceback
 from collections.abc import Callable, Iterable
 from time import monotonic
@@ -34,6 +35,7 @@ class Stream(Lane):
         self.checkpointed_at = self.heard_at = monotonic()
         self.t: int | float | None = None
         self.live = True  # false for a log, whose silence means nothing
+        self.peak = 0  # of its present backlog
         self.stale = self.signed_off = self.retired = self.skipped = False
         self.latest: Verdict | None = None
         self.incidents: set[int] = set()  # the open ones
@@ -50,14 +52,14 @@ class Journal(Protocol):
 
 
 class Pipeline:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, in_order: bool = False) -> None:
         self.streams: dict[str, Stream] = {}
         self.rules = Rules(config)
         self.intake = Intake(config, self._model_for, config.monitor.late_records)
         self.sampler: Sampler = (
             ClusterSampler(self.rules.recipe, self._answered, self._report, config)
             if uses_dask(config)
-            else LocalSampler(self.rules.recipe, self._answered)
+            else LocalSampler(self.rules.recipe, self._answered, alone=in_order)
         )
         self.listeners: list[Callable[[Event], None]] = []
         self.journal: Journal | None = None
@@ -67,6 +69,8 @@ class Pipeline:
         self.strict = False  # a record that fails ends the run, as it must for a log
         self.overflowing = False  # the queue is full and not moving
         self.queued = self.records = self.shed = 0
+        self.repeats = 0  # queued jobs that only bring a monitor back to where it was before a restart
+        self.repeated_at = -math.inf
         self._checks = [RecordCheck(model) for model in self.rules.recipe.models]
         self._limits = config.limits
         self._waiting: list[tuple[int, asyncio.Future[None]]] = []
@@ -110,6 +114,7 @@ class Pipeline:
 
     def submit(self, stream: Stream, job: Job) -> None:
         self.queued += 1
+        self.repeats += job.repeat
         self.sampler.submit(stream, job)
 
     def checkpoint(self, stream: Stream) -> None:
@@ -133,6 +138,11 @@ class Pipeline:
                 await entry[1]
             finally:
                 self._waiting.remove(entry)
+
+    @property
+    def capacity(self) -> int:
+        """Of the queue. Repeats come on top, or a restart would shed the records that waited for it."""
+        return self._limits.queue + self.repeats
 
     @property
     def outcome(self) -> Outcome:
@@ -165,7 +175,7 @@ class Pipeline:
             self.emit(alarm)
         stream.heard_at, stream.t, stream.live = monotonic(), record.t, live
         stream.stale = stream.signed_off = stream.retired = False
-        if self.overflowing and not patient and not (alarm and self.queued < 2 * self._limits.queue):
+        if self.overflowing and not patient and not (alarm and self.queued < 2 * self.capacity):
             stream.skipped = True
             self.shed += 1
             return self.reject(stream.name, "overload", "checked, but the queue is full", record.t)
@@ -183,6 +193,8 @@ class Pipeline:
 
     def _answered(self, stream: Stream, job: Job, result: Result) -> None:
         self.queued -= 1
+        if job.repeat:
+            self.repeats, self.repeated_at = self.repeats - 1, monotonic()
         if isinstance(result, Exception):
             self._failed(stream, result)
         elif not isinstance(result, bytes):

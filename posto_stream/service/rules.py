@@ -24,6 +24,8 @@ class Rules:
 
     def __init__(self, config: Config, model: Model | None = None) -> None:
         """A `model` that is already loaded takes the place of the top-level one."""
+        if not -(2**63) <= config.seed < 2**64:  # a checkpoint could not hold it
+            raise InputError("the seed must fit in 64 bits")
         self._profiles: list[Profile] = []
         for index, rule in enumerate(config.streams):
             with located(f"streams[{index}]"):

@@ -2,7 +2,7 @@
 
 An ordinary record is answered on the loop, since a hop to a thread would cost more than the record. A job
 that yields moves to a background thread, where long jobs take turns in slices of about a millisecond. Slices
-cannot run on the loop, because one may have to compile code first.
+cannot share the loop with live sources, because one may have to compile code first.
 """
 
 import asyncio
@@ -21,6 +21,10 @@ from posto_stream.service.jobs import Job, Lane, Recipe, Result, perform
 TURN_SECONDS = 0.0003
 LEND_SECONDS = 0.003
 """The loop stands still this long for a job that it hands over. Sharing the GIL would make it far slower."""
+ALONE_SECONDS = 0.02
+STALL_SECONDS = 0.1
+"""A slice that takes longer, to compile code or in users' Python, leaves the other jobs to a new thread."""
+MAX_THREADS = 8
 
 Answered = Callable[[Any, Job, Result], None]
 """Hears of each lane's jobs in order, on the loop, once the job has left the lane."""
@@ -46,24 +50,31 @@ class LocalSampler:
 
     needs_checkpoints = False
 
-    def __init__(self, recipe: Recipe, answered: Answered) -> None:
+    def __init__(self, recipe: Recipe, answered: Answered, alone: bool = False) -> None:
+        """`alone`: nothing else waits for the loop, so all but the longest jobs stay on it."""
         self.warm_since = math.inf
-        self._recipe = recipe
+        self._recipe, self._alone = recipe, alone
         self._answered = answered
         self._loop = asyncio.get_running_loop()
         self._parked: dict[int, list[Lane]] = {model: [] for model in range(len(recipe.models))}
         self._ready: deque[Lane] = deque()
         self._long: SimpleQueue[tuple[Lane, Generator[None, None, Result]] | None] = SimpleQueue()
         self._done: SimpleQueue[tuple[Lane, Result]] = SimpleQueue()
+        self._threads: list[threading.Thread] = []  # only the last takes new slices
+        self._slice_began = math.inf
         self._scheduled = False
         self._stopped = False
         self._failure: asyncio.Future[None] = self._loop.create_future()
 
     async def run(self) -> None:
         threading.Thread(target=self._warm_up, name="warm-up", daemon=True).start()
-        threading.Thread(target=self._do_long_jobs, name="sampler", daemon=True).start()
+        self._add_thread()
         try:
-            await self._failure
+            while not self._failure.done():
+                await asyncio.wait([self._failure], timeout=STALL_SECONDS)
+                if monotonic() - self._slice_began > STALL_SECONDS and not self._long.empty():
+                    self._add_thread()
+            self._failure.result()
         finally:
             self._stopped = True
             self._long.put(None)
@@ -83,6 +94,9 @@ class LocalSampler:
             slices = perform(lane, self._recipe)
             try:
                 next(slices)
+                if self._alone and not self._recipe.models[lane.model].dynamics:
+                    while monotonic() < deadline + ALONE_SECONDS:
+                        next(slices)
             except StopIteration as done:
                 self._finish(lane, done.value)
             else:
@@ -150,8 +164,15 @@ class LocalSampler:
             gc.freeze()  # a full collection of numba's objects would stall the loop for a tenth of a second
             self.warm_since = monotonic()
 
+    def _add_thread(self) -> None:
+        if len(alive := [thread for thread in self._threads if thread.is_alive()]) < MAX_THREADS:
+            self._threads = [*alive, threading.Thread(target=self._do_long_jobs, name="sampler", daemon=True)]
+            self._threads[-1].start()
+
     def _do_long_jobs(self) -> None:
-        while (item := self._long.get()) and not self._stopped:
+        this = threading.current_thread()
+        while self._threads[-1] is this and (item := self._long.get()) and not self._stopped:
+            self._slice_began = monotonic()
             try:
                 next(item[1])
             except StopIteration as done:

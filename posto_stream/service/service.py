@@ -17,6 +17,7 @@ from posto_stream.ingest.sources import Source, open_source
 from posto_stream.ingest.waiting import stop
 from posto_stream.publish.lines import plain_line
 from posto_stream.publish.sinks import Sink, open_sink
+from posto_stream.replay.entries import Progress
 from posto_stream.service import control
 from posto_stream.service.config import Config, parse_address
 from posto_stream.service.counterexamples import CounterexampleSaver
@@ -41,13 +42,14 @@ class Service:
         self.config = config
         self.in_order = in_order  # each record is answered before the next is read
         self.interrupted = False
-        self.pipeline = Pipeline(config)
+        self.pipeline = Pipeline(config, in_order)
         self.upkeep = Upkeep(self.pipeline, config)
         self.sources: list[Source] = []
         self.outlets: list[Outlet] = []
         self.keeper: Keeper | None = None
         self.saver: CounterexampleSaver | None = None
         self.display = "json" if "-" in config.sinks else display
+        self.progress: Progress | None = None  # hears how much of a recording has been read
         self._title = title
         self._metrics: Metrics | None = None
         self._stack = AsyncExitStack()
@@ -125,7 +127,9 @@ class Service:
         if self.display == "view":
             from posto_stream.publish.terminal import LiveView
 
-            pipeline.listeners.append(stack.enter_context(LiveView(self._title)).observe)
+            view = stack.enter_context(LiveView(self._title))
+            pipeline.listeners.append(view.observe)
+            self.progress = view.progress
         if self._metrics:
             for name in self.config.expect or ():
                 self._metrics.expect(name)

@@ -25,6 +25,7 @@ JOURNAL_PAGES = 262_144  # of 4 kB
 INCIDENT_LOG_BYTES = 32 << 20
 
 StorageError = (OSError, sqlite3.Error)
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS journal (stream, number, task, shed DEFAULT 0, PRIMARY KEY (stream, number))
@@ -118,7 +119,7 @@ class Store:
             self._set_journal_aside(error)
             contents = self._read_journal()
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno not in DISK_FULL:
                 raise
             contents = Contents([], [])
         streams = {saved.stream: saved for saved in contents.streams}

@@ -13,6 +13,7 @@ from posto_stream.service.pipeline import Pipeline, Stream
 
 CHECKPOINT_SECONDS = 60.0
 PUSH_BACK_SECONDS = 1.0
+CATCH_UP_LAGS = 4
 
 
 class Upkeep:
@@ -40,13 +41,12 @@ class Upkeep:
 
     def tick(self, now: float) -> None:
         pipeline, config = self._pipeline, self._config
-        overdue = now - config.limits.lag
-        sheds = config.limits.shed and pipeline.sampler.warm_since < overdue
+        able_since = max(pipeline.sampler.warm_since, pipeline.repeated_at)
         for stream in pipeline.streams.values():
+            stream.peak = max(stream.peak, len(stream.jobs)) if stream.jobs else 0
             if stream.jobs:
-                oldest = stream.jobs[0]
-                if sheds and oldest.arrived < overdue and not stream.jobs[-1].patient:
-                    self.shed(stream, f"a record has waited over {config.limits.lag:g} s for its verdict")
+                if config.limits.shed and not stream.jobs[-1].patient:
+                    self._check_backlog(stream, now - max(stream.jobs[0].arrived, able_since))
             elif stream.live and now - stream.heard_at > min(stream.profile.stale_after, config.retire_after):
                 self._silent(stream, now - stream.heard_at)
         # One checkpoint a second, whatever the size of the fleet, keeps the disk's load flat.
@@ -61,12 +61,12 @@ class Upkeep:
         """The queue is full: shed the longest backlog, and hold the senders back while it goes."""
         pipeline, limits = self._pipeline, self._config.limits
         if not limits.shed:
-            return await pipeline.drained(limits.queue - 1)
+            return await pipeline.drained(pipeline.capacity - 1)
         self.shed(max(pipeline.streams.values(), key=lambda each: len(each.jobs)), "the queue is full")
         if not pipeline.overflowing:
             try:
                 async with asyncio.timeout(PUSH_BACK_SECONDS):
-                    await pipeline.drained(limits.queue - 1)
+                    await pipeline.drained(pipeline.capacity - 1)
             except TimeoutError:
                 pipeline.overflowing = True  # to wait longer would hold up alarms
 
@@ -82,6 +82,12 @@ class Upkeep:
             with suppress(IndexError):
                 oldest = min(oldest, stream.jobs[0].arrived)
         return now - oldest
+
+    def _check_backlog(self, stream: Stream, waited: float) -> None:
+        """A burst, as after an outage, keeps its evidence if it is going down fast enough."""
+        lag = self._config.limits.lag
+        if waited > lag and len(stream.jobs) > stream.peak * (1 - waited / (CATCH_UP_LAGS * lag)):
+            self.shed(stream, f"a record has waited over {lag:g} s for its verdict")
 
     def _silent(self, stream: Stream, seconds: float) -> None:
         pipeline = self._pipeline

@@ -16,6 +16,7 @@ from posto_stream.ingest.intake import Intake
 from posto_stream.publish.lines import plain_line
 from posto_stream.publish.sinks import Outgoing, open_sink
 from posto_stream.records import DEFAULT_STREAM, Record
+from posto_stream.replay.entries import Progress
 from posto_stream.replay.pacing import Pacer, seconds_of
 from posto_stream.replay.recordings import Entry, read_recording
 from posto_stream.service.config import Config
@@ -67,11 +68,13 @@ async def publish(messages: Iterable[Message], url: str, config: Config, speed: 
     return sent
 
 
-def recorded_messages(path: Path, config: Config, paced: bool) -> Iterator[Message]:
+def recorded_messages(
+    path: Path, config: Config, paced: bool, progress: Progress | None
+) -> Iterator[Message]:
     """A recording's messages as they are. With a model, those from topics become native records."""
     rules = Rules(config) if config.model or config.streams else None
     intake = rules and Intake(config, lambda name: rules.profile_for(name).model, config.monitor.late_records)
-    for entry in read_recording(path, config):
+    for entry in read_recording(path, config, progress):
         with located(entry.place):
             raw = entry.payload if isinstance(entry.payload, bytes) else msgspec.json.encode(entry.payload)
             if not (rules and intake):

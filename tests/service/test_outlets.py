@@ -49,3 +49,21 @@ async def test_a_stuck_sink_stalls_nothing_and_its_incidents_outlast_a_restart(t
     async with source_at(f"zmq+pull://{address}") as peer, service_inside(tmp_path, **keys):
         got = [json.loads(each) for each in await payloads(peer, len(owed))]
     assert len(owed) >= 2 and got[: len(owed)] == owed
+
+
+@in_event_loop
+async def test_a_flood_of_events_neither_delays_nor_displaces_those_of_other_streams():
+    outlet = Outlet(GatedSink(), 500_000)
+    for t in range(10_000):
+        outlet.put(Reject("flood", t, "syntax", "bad"))
+        if t % 10 == 0:
+            outlet.put(Alarm("flood", t, "measured", "x < 0", {}, -1.0))
+        if t % 1000 == 0:
+            outlet.put(Reject("calm", t, "syntax", "bad"))
+    outlet.put(Alarm("calm", 0, "measured", "x < 0", {}, -1.0))
+    outlet.sink.open.set()
+    running = asyncio.create_task(outlet.run())
+    assert await outlet.flush() and not len(outlet) and not outlet.size
+    running.cancel()
+    assert sum(each["stream"] == "calm" for each in outlet.sink.got[:200]) == 11
+    assert len(outlet.sink.got) + outlet.dropped == 11_011 and outlet.dropped

@@ -1,7 +1,9 @@
 import asyncio
 import json
+import math
 import socket
 import threading
+from time import monotonic
 
 import pytest
 
@@ -52,6 +54,54 @@ async def test_a_long_record_holds_up_no_other_stream(tmp_path, monkeypatch):
         assert live.of("alarm", stream="slow") and not live.of("verdict", stream="slow")
         release.set()
         await eventually(lambda: len(live.of("verdict", stream="slow")) == 3)
+
+
+@in_event_loop
+async def test_a_slice_that_hangs_holds_up_no_other_streams_refill(tmp_path, monkeypatch):
+    slices, release = Monitor.slices, threading.Event()
+
+    def hangs_for_one(monitor, record):
+        yield
+        assert record.stream != "hung" or release.wait(100)
+        return (yield from slices(monitor, record))
+
+    monkeypatch.setattr(Monitor, "slices", hangs_for_one)
+    async with service_inside(tmp_path) as live:
+        live.send(*jet_payloads(2, "hung"), *jet_payloads(100, "quick"))
+        await eventually(lambda: len(live.of("verdict", stream="quick")) == 100, 80)
+        assert not live.of("verdict", stream="hung")
+        release.set()
+        await eventually(lambda: len(live.of("verdict", stream="hung")) == 2)
+
+
+@pytest.mark.parametrize(
+    ("left", "lags", "shed"), [(100, 0.9, 0), (100, 1.1, 100), (50, 1.1, 0), (50, 3, 50)]
+)
+@in_event_loop
+async def test_a_late_backlog_is_shed_unless_it_is_going_down_fast_enough(
+    tmp_path, monkeypatch, left, lags, shed
+):
+    slices, release, payloads = Monitor.slices, threading.Event(), jet_payloads(100, "a")
+    allowed = [0]
+
+    def gated(monitor, record):
+        while record.stream == "a" and record.t >= step_of(payloads[allowed[0]]) and not release.wait(0.001):
+            yield
+        return (yield from slices(monitor, record))
+
+    monkeypatch.setattr(Monitor, "slices", gated)
+    async with service_inside(tmp_path, limits={"lag": 1000}) as live:
+        live.send(*payloads)
+        await eventually(
+            lambda: live.pipeline.queued == 100 and live.pipeline.sampler.warm_since < math.inf, 80
+        )
+        live.service.upkeep.tick(monotonic())
+        allowed[0] = 100 - left
+        await eventually(lambda: live.pipeline.queued == left)
+        live.service.upkeep.tick(monotonic() + 1000 * lags)
+        release.set()
+        await eventually(lambda: live.pipeline.records == 100)
+    assert live.pipeline.shed in (shed, shed - 1)  # the oldest may be under way
 
 
 @in_event_loop

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import resource
 import signal
@@ -45,6 +46,20 @@ def test_after_a_kill_it_resumes_with_its_open_incidents(tmp_path):
     by_step = {each["t"]: each for each in service.of("verdict", stream="a")}
     assert list(by_step.values()) == [monitor.push(record).to_dict() for record in jet_log(60, stream="a")]
     assert json.loads((state / "incidents.jsonl").read_text().splitlines()[0]) == service.of("incident")[0]
+
+
+@in_event_loop
+async def test_working_through_the_journal_costs_new_records_no_room(tmp_path, monkeypatch, request):
+    payloads, keys = jet_payloads(330), {"state": str(tmp_path / "state"), "limits": {"queue": 100}}
+    monkeypatch.setattr("posto_stream.service.service.Service._checkpoint_all", lambda _: asyncio.sleep(0))
+    await one_life(tmp_path, payloads[:300])
+    compiling = request.getfixturevalue("compiling")
+    async with service_inside(tmp_path, **keys) as live:
+        live.send(*payloads[300:])
+        await eventually(lambda: live.pipeline.queued > 330)
+        compiling.set()
+        await eventually(lambda: live.pipeline.records == 30)
+    assert [each["verdict"] for each in live.of("verdict")] == ["SAFE"] * 30
 
 
 @pytest.mark.parametrize("fault", ["checkpoint", "journal", "model"])
