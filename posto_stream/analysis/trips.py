@@ -45,10 +45,12 @@ def moments_of(records: Iterable[Record], model: Model) -> list[list[Moment]]:
 
 def usual_period(trips: Sequence[Trip], signal: str) -> float:
     """The time between two readings of a signal: the mean, but for dropouts and bursts."""
-    spans = [np.diff(np.unique([each.time for each in trip if signal in each.readings])) for trip in trips]
-    if sum(map(len, spans)) < SHORTEST_TRIP:
+    spans = np.concatenate(
+        [np.diff([each.time for each in trip if signal in each.readings]) for trip in [*trips, []]]
+    )
+    ordered = np.sort(spans[spans > 0])
+    if len(ordered) < SHORTEST_TRIP:
         raise InputError(f"the recording has too few readings of {signal} at different times")
-    ordered = np.sort(np.concatenate(spans))
     middle = ordered[len(ordered) // 2]
     return float(ordered[abs(ordered - middle) < 0.4 * middle].mean())
 

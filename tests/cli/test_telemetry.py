@@ -23,7 +23,11 @@ ROVER = {
     "inputs": {"steer": 0},
     "parameters": {"grip": [0.8, 1.2]},
     "initial": {"pace": [0, 3], "gear": 1},
-    "noise": {"jolt": {"student_t": {"df": 4, "scale": 0.02}}, "wobble": {"normal": {"sd": 0.01}}, "slip": {"normal": {"sd": 0.01}}},
+    "noise": {
+        "jolt": {"student_t": {"df": 4, "scale": 0.02}},
+        "wobble": {"normal": {"sd": 0.01}},
+        "slip": {"normal": {"sd": 0.01}},
+    },
     "definitions": {"speed": "abs(pace)*gear"},
     "equations": {
         "x'": "x + 0.1*speed*cos(heading) - slip*sin(heading)",
@@ -33,7 +37,7 @@ ROVER = {
         "gear'": "gear",
     },
     "safety_constraints": [{"unsafe": "x^2 + (y - 8)^2 < 0.09"}, {"unsafe": "speed > 4"}],
-}  # fmt: skip
+}
 ROVER_MAPPING = """
 model = "rover.json"
 time.field = "stamp"
