@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from posto_stream.analysis.thinning import Link, delivered
-from posto_stream.analysis.trips import Trip, series, usual_period
+from posto_stream.analysis.trips import Trip, series, span_of, usual_period
 from posto_stream.ingest.mapping import TimeConfig
 from posto_stream.model.expression import named
 from posto_stream.model.model import Model
@@ -45,8 +45,7 @@ class Cases(NamedTuple):
 
 
 def swept_limits(trips: Sequence[Trip], signal: str, count: int = SWEPT_LIMITS) -> list[float]:
-    values = np.concatenate([series(trip, signal).values for trip in trips])
-    return np.linspace(values.min(), values.max(), count + 2)[1:-1].tolist()
+    return np.linspace(*span_of(trips, signal), count + 2)[1:-1].tolist()
 
 
 def run_backtest(

@@ -14,6 +14,7 @@ from posto_stream.records import Interval, Record
 Half = Literal["first", "second"]
 
 SHORTEST_TRIP = 4
+_RARE = 0.02
 _REORDERED = 5  # periods by which a record may lie behind the one before it
 
 
@@ -48,7 +49,7 @@ def usual_period(trips: Sequence[Trip], signal: str) -> float:
     spans = np.concatenate(
         [np.diff([each.time for each in trip if signal in each.readings]) for trip in [*trips, []]]
     )
-    ordered = np.sort(spans[spans > 0])
+    ordered = np.sort(abs(spans[spans != 0]))
     if len(ordered) < SHORTEST_TRIP:
         raise InputError(f"the recording has too few readings of {signal} at different times")
     middle = ordered[len(ordered) // 2]
@@ -94,6 +95,28 @@ def series(trip: Trip, signal: str) -> Series:
     if having and (period := (having[0].record.periods or {}).get(signal)):
         values = np.unwrap(values, period=period)
     return Series(times, values, (high - low) / 2)
+
+
+def without_glitches(parts: Sequence[Series]) -> list[Series]:
+    """Leaves out rare, lone readings far beyond all the rest, such as a logger's 65535 for "no value"."""
+    from scipy.ndimage import median_filter
+
+    smooth = [median_filter(each.values, 9, mode="mirror") for each in parts]
+    reach = 3 * np.ptp(np.concatenate(smooth))
+    wild = [
+        abs(each.values - own) > reach + 10 * each.tolerances for each, own in zip(parts, smooth, strict=True)
+    ]
+    if np.concatenate(wild).mean() > _RARE:
+        return list(parts)
+    return [Series(*(column[~out] for column in each)) for each, out in zip(parts, wild, strict=True)]
+
+
+def span_of(trips: Sequence[Trip], signal: str) -> tuple[float, float]:
+    """The least and the greatest of a signal's readings, but for glitches."""
+    values = np.concatenate(
+        [each.values for each in without_glitches([series(trip, signal) for trip in trips])]
+    )
+    return float(values.min()), float(values.max())
 
 
 def observed(trips: Sequence[Trip]) -> list[str]:

@@ -105,6 +105,7 @@ def command(
     else:
         outcome, mapping = fit.fit_ready_form(log, given, request, stage)
     (file, form, notes), score = outcome.fitted, outcome.score
+    mapping = mapping.overridden(stale_after=max(mapping.stale_after, mapping.time.max_gap))
     model_path.parent.mkdir(parents=True, exist_ok=True)
     model_path.write_text(_model_text(file), encoding="utf-8")
     config_path.write_text(_config_text(mapping, model_path.name), encoding="utf-8")

@@ -20,6 +20,7 @@ _STAMP_KEYS = (("sec", "nanosec"), ("secs", "nsecs"), ("sec", "nsec"), ("seconds
 _EPOCH_SECONDS = (9e8, 4.2e9)  # the years 1998 to 2103
 _SPREADSHEET_EPOCH = 25569  # its number for 1 January 1970
 _SPREADSHEET_DAYS = (36526, 73051)  # the years 2000 to 2099
+_SET_UNIT = "set `unit` under [time] (for fit, --time-unit)"
 _NUMERIC_DATE = re.compile(r"\s*(\d\d?)[-/.](\d\d?)[-/.]\d\d")
 
 
@@ -72,11 +73,9 @@ class Clock:
             self._evident_unit = "s"  # finer units are counted in whole numbers
         last, self._last_count = self._last_count, count
         if _SPREADSHEET_DAYS[0] < count < _SPREADSHEET_DAYS[1] and 0 < count - last < 8e-4:
-            raise ValueError(
-                f'{count} could be a spreadsheet\'s date: set `unit` under [time] to "days" or "s"'
-            )
+            raise ValueError(f'{count} could count "s", or "days" as a spreadsheet does: {_SET_UNIT}')
         if count and not self._evident_unit:
-            raise ValueError(f'{count} could count "s", "ms", "us" or "ns": set `unit` under [time]')
+            raise ValueError(f'{count} could count "s", "ms", "us", "ns" or "step": {_SET_UNIT}')
         return self._evident_unit or "s"
 
     def _date(self, text: str) -> datetime:

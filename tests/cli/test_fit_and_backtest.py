@@ -129,3 +129,12 @@ def test_equations_without_noise_get_some(cli):
     cli("fit", "walk.csv", "--signal", "x", "--tolerance", "x=0.01", "--model", "plain.json", "--holdout", 0)
     law = json.loads(Path("fitted.json").read_text())["noise"]["x_noise"]["student_t"]
     assert law["scale"] * math.sqrt(law["df"] / (law["df"] - 2)) == approx(0.5, rel=0.2)
+
+
+def test_a_loggers_glitch_does_not_enter_the_model(cli):
+    rows = [line.split(",") for line in Path("drive.csv").read_text().splitlines()[:201]]
+    rows[100][1] = "65535"
+    Path("drive.csv").write_text("\n".join(map(",".join, rows)))
+    [fit] = cli("fit", "drive.csv", *SPEED, "--holdout", 0, "--json").json
+    assert "speed has wild readings, which were left out: 1" in fit["notes"]
+    assert max(map(abs, json.loads(Path("fitted.json").read_text())["constants"].values())) < 30

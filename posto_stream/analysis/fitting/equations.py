@@ -20,7 +20,7 @@ def model_file(
     for name, axis in axes.items():
         _Writer(file, name).write(axis, drives.get(name), name in floored, step)
     file["state_vars"] += file["initial"]
-    return file
+    return {key: value for key, value in file.items() if value}
 
 
 class _Writer:

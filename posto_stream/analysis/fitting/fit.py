@@ -160,12 +160,9 @@ def _load(
         streams = recorded.moments_of(read_records(path, model, mapping, progress), model)
     with located(path):
         period = recorded.usual_period(streams, recorded.watched(model, streams))
-        every = request.every or recorded.default_every(period)
-        return (
-            recorded.half(recorded.cut(streams, period, GAP_LIMIT * max(every, period)), request.half),
-            period,
-            every,
-        )
+        every = max(request.every or recorded.default_every(period), period)
+        trips = recorded.cut(streams, period, GAP_LIMIT * every)
+        return recorded.half(trips, request.half), period, every
 
 
 def _validated(

@@ -9,7 +9,7 @@ import numpy as np
 from posto_stream.analysis.fitting.axes import fit_axis
 from posto_stream.analysis.fitting.equations import model_file, rounded
 from posto_stream.analysis.fitting.kinematics import find_drives, form_of, undriven
-from posto_stream.analysis.trips import SHORTEST_TRIP, Series, Trip, series
+from posto_stream.analysis.trips import SHORTEST_TRIP, Series, Trip, series, without_glitches
 from posto_stream.errors import InputError
 
 FEWEST_READINGS = 30
@@ -41,11 +41,18 @@ def fit_form(
     rows = [[series(trip, name) for name in signals] for trip in trips]
     rows = [row for row in rows if all(len(each.times) >= SHORTEST_TRIP for each in row)]
     recording = {name: [row[index] for row in rows] for index, name in enumerate(signals)}
+    notes = []
     for name, parts in recording.items():
         if (count := sum(len(each.times) for each in parts)) < FEWEST_READINGS:
             raise InputError(
                 f"a fit needs {FEWEST_READINGS} readings of {name} beside the other signals, not {count}"
             )
+        recording[name] = without_glitches(parts)
+        values, tolerances = np.hstack([each[1:] for each in recording[name]])
+        if len(values) < count:
+            notes.append(f"{name} has wild readings, which were left out: {count - len(values)}")
+        if np.ptp(values) <= np.median(tolerances):
+            notes.append(f"{name} never moves by more than its tolerance, so the model expects it to stay")
     periods = {
         name: period
         for trip in trips
@@ -53,18 +60,17 @@ def fit_form(
         for name, period in (each.record.periods or {}).items()
     }
     drives = find_drives(recording, periods)
-    floored = {
-        name for name in signals if name not in (*drives, *periods) and _rests_at_zero(recording[name])
-    }
+    free = [name for name in signals if name not in (*drives, *periods)]
+    floored = {name for name in free if _rests_at_zero(recording[name])}
     order = TopologicalSorter(
         {name: sorted(drives[name].sources) if name in drives else [] for name in signals}
     )
     axes = {}
     for name in order.static_order():
         own = undriven(recording, name, drives[name]) if name in drives else recording[name]
-        axes[name] = fit_axis(own, step, slanted=name not in (*drives, *periods), seed=seed)
+        axes[name] = fit_axis(own, step, slanted=name in free, seed=seed)
         progress(len(axes) / len(signals))
-    notes = [f"{name} is moved by {' and '.join(sorted(drive.sources))}" for name, drive in drives.items()]
+    notes += [f"{name} is moved by {' and '.join(sorted(drive.sources))}" for name, drive in drives.items()]
     notes += [f"{name} rests at 0 and never goes below" for name in signals if name in floored]
     return Fitted(model_file(axes, drives, floored, step), form_of(signals, drives), notes)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from posto_stream.analysis.fitting.equations import rounded
-from posto_stream.analysis.trips import Trip, series
+from posto_stream.analysis.trips import Trip, series, span_of
 from posto_stream.errors import InputError
 from posto_stream.ingest.fields import match_topic
 from posto_stream.ingest.mapping import MappingConfig
@@ -49,18 +49,17 @@ def time_field(path: Path, mapping: MappingConfig) -> str | None:
 
 
 def tolerance(trips: Sequence[Trip], signal: str) -> float:
-    """Three deviations of the signal's own scatter, or one percent of its spread if it has little."""
+    """Three deviations of the signal's own scatter, or a small share of its range if it has little."""
     parts = [series(trip, signal).values for trip in trips]
     bends = abs(np.concatenate([np.diff(values, 2) for values in parts]))
     scatter = 1.4826 * np.median(bends) / np.sqrt(6) if len(bends) else 0.0
-    return rounded(max(3 * scatter, 0.01 * np.concatenate(parts).std(), 1e-6), 2)
+    return rounded(max(3 * scatter, 0.003 * np.ptp(span_of(trips, signal)), 1e-6), 2)
 
 
 def envelope(trips: Sequence[Trip], signal: str) -> list[dict[str, str]]:
     """Limits a quarter of the recorded range outside it, to stand in for the user's own."""
-    parts = [series(trip, signal) for trip in trips]
-    low, high = (pick(np.concatenate([each.values for each in parts])) for pick in (np.min, np.max))
-    room = max((high - low) / 4, 4 * max(each.tolerances.max(initial=0) for each in parts))
+    low, high = span_of(trips, signal)
+    room = max((high - low) / 4, 4 * max(series(trip, signal).tolerances.max(initial=0) for trip in trips))
     digits = 1 - int(np.floor(np.log10(room)))
     return [
         {"unsafe": f"{signal} {op} {round(float(value), digits)}"}
