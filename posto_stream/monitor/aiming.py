@@ -13,9 +13,9 @@ import numpy as np
 from posto_stream.model.distributions import shape_steps
 from posto_stream.model.jit import compiled, wide_vectors
 from posto_stream.model.keys import derive
-from posto_stream.model.randomness import standard_normals, uniforms
+from posto_stream.model.randomness import uniforms
 from posto_stream.model.simulator import Array
-from posto_stream.monitor import sieve, steering
+from posto_stream.monitor import jolts, sieve, steering
 from posto_stream.monitor.pools import Aim, Stretch
 from posto_stream.monitor.sampler import Sampler
 
@@ -28,7 +28,6 @@ CHUNK_CELLS = 100_000  # normals at a time, to stay in the second-level cache
 _ROUNDS, _REFITS = 16, (2, 5, 7, 9, 10, 11, 12, 13, 14)  # a refit costs a round for each reading
 _NUDGE = 1e-5
 _GAUSSIAN_BOX = 2.2  # deviations: the flat box that best serves as a proposal for a Gaussian error
-_JUMP_SCALE, _JUMP_SHARE = 3.0, 0.4
 
 
 class Steered(NamedTuple):
@@ -48,7 +47,8 @@ def can_aim(sampler: Sampler, stretch: Stretch, start_normals: int) -> bool:
 def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int) -> tuple[Aim | None, float]:
     """An aim for starts like columns 0 to 3, if the noise can move any reading, and the steps that it took."""
     count = start_normals + int(stretch.steps) * len(sampler.model.noise)
-    smooth = np.flatnonzero(~_of_kind(sampler, stretch, start_normals, "choice"))
+    step = [law.kind != "choice" for law in sampler.model.noise.values()]
+    smooth = np.flatnonzero([True] * start_normals + step * int(stretch.steps))
     bases = 4 if count <= 256 else 1
     gradient, resting = np.zeros((len(stretch.bounds), count)), []
     for chunk in np.array_split(smooth, -(-len(smooth) * 2 * bases * count // (20 * CHUNK_CELLS))):
@@ -78,19 +78,16 @@ def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int)
     steps = 2 * bases * len(smooth) * stretch.steps
     if not chosen:
         return None, steps
-    basis = np.array(directions)
-    return Aim(basis, np.tril(gradient[chosen] @ basis.T), stretch.bounds[chosen], start_normals), steps
+    basis, shares = np.array(directions), jolts.first_shares(sampler.model, stretch)
+    return Aim(basis, np.tril(gradient[chosen] @ basis.T), stretch.bounds[chosen], start_normals, shares), steps
 
 
 def steer(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, key: int, ids: Array) -> Steered:
     """Each try depends on the key and its id alone, so that it can be recomputed."""
-    aimed, count = aim.directions.shape
-    key = derive(key, stretch.index)
-    spots = uniforms(key, ids, 2 * aimed + 1)
-    normals = standard_normals(key, ids, count)
-    rest, weights = _rest(sampler, stretch, aim, normals, spots[-1])
-    along = steering.propose(*_lines(sampler, stretch, aim, starts, rest), spots, weights)
-    steering.shift(rest, aim.directions, along, normals)
+    normals, ratios = jolts.drawn_apart(sampler.model, stretch, aim, key, ids)
+    weights, spots = jolts.weights(aim, ratios), uniforms(derive(key, stretch.index), ids, 2 * len(aim.slopes))
+    along = steering.propose(*_lines(sampler, stretch, aim, starts, normals), spots, weights)
+    steering.shift(normals, aim.directions, along, normals)
     noise = _noise(sampler, stretch, normals[aim.start_normals :])
     # One factor for all tries keeps many narrow boxes from underflowing the weights.
     return Steered(normals[: aim.start_normals], noise, weights * scale(aim))
@@ -134,32 +131,6 @@ def _lines(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, rest: A
 def scale(aim: Aim) -> float:
     """The factor by which an aim's weights exceed probabilities."""
     return float(np.prod(np.diag(aim.slopes).clip(1)))
-
-
-def _of_kind(sampler: Sampler, stretch: Stretch, start_normals: int, *kinds: str) -> Array:
-    step = [law.kind in kinds for law in sampler.model.noise.values()]
-    return np.array([False] * start_normals + step * int(stretch.steps), dtype=bool)
-
-
-def _rest(sampler: Sampler, stretch: Stretch, aim: Aim, normals: Array, spots: Array) -> tuple[Array, Array]:
-    """The normals without their part along the aim, and their weights.
-
-    Heavy tails explain a surprise by one large jolt, which no fixed direction can supply. So some tries
-    have one such normal magnified, and all are weighed against that mixture.
-    """
-    heavy = np.flatnonzero(_of_kind(sampler, stretch, aim.start_normals, "student_t", "exponential"))
-    columns = np.arange(len(spots))
-    if len(heavy):
-        jolted = spots < _JUMP_SHARE
-        normals[heavy[(spots[jolted] / _JUMP_SHARE * len(heavy)).astype(int)], columns[jolted]] *= _JUMP_SCALE
-    rest = np.empty_like(normals)
-    steering.shift(normals, aim.directions, -steering.project(normals, aim.directions), rest)
-    if not len(heavy):
-        return rest, np.ones(len(spots))
-    extra = _JUMP_SCALE**2 - 1
-    variances = (1 + extra * (1 - (aim.directions[:, heavy] ** 2).sum(axis=0)))[:, None]
-    ratios = np.exp((0.5 * extra / variances * rest[heavy] ** 2).clip(max=600)) / np.sqrt(variances)
-    return rest, 1 / (1 - _JUMP_SHARE + _JUMP_SHARE * ratios.mean(axis=0))
 
 
 def _noise(sampler: Sampler, stretch: Stretch, normals: Array) -> Array:

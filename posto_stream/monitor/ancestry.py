@@ -14,12 +14,16 @@ Likeness = Literal["parted", "alike in part", "alike"]
 _GENERATIONS = 16
 
 
-def ancestors(pool: Pool) -> float:
-    """The effective number of its origin's trajectories that the pool descends from."""
-    origin = pool.epoch.origin
-    if origin is None or origin.opens:
-        return pool.valid
-    return effective(np.bincount(columns_of(origin, pool.ids), pool.weights))
+def ancestors(pool: Pool, generations: int = 1) -> float:
+    """The effective number of trajectories, that many origins back, that the pool descends from."""
+    ids, origin, columns = pool.ids, pool.epoch.origin, None
+    for _ in range(generations):
+        if origin is None or origin.pool is None or origin.opens:
+            break
+        columns = columns_of(origin, ids)
+        if generations > 1:
+            ids, origin = origin.pool.ids[columns], origin.pool.epoch.origin
+    return pool.valid if columns is None else effective(np.bincount(columns, pool.weights))
 
 
 def families(pool: Pool) -> Array:
@@ -63,8 +67,8 @@ def likeness(sampler: Sampler, pool: Pool) -> Likeness:
     return "alike" if shares[-1] < 0.01 else "alike in part" if shares[0] < 0.05 else "parted"
 
 
-def bottleneck(pool: Pool, back_to: int, least: float) -> int | None:
-    """The latest record, from `back_to` on, where selection has left fewer than `least` ancestors.
+def bottleneck(pool: Pool, back_to: int, least: float) -> tuple[int, float] | None:
+    """The latest record, from `back_to` on, where selection has left fewer than `least` ancestors, and those.
 
     Several mild surprises with one cause each pass the test of their own anchor. They show as a loss of
     ancestors well beyond what resampling alone would bring.
@@ -75,9 +79,9 @@ def bottleneck(pool: Pool, back_to: int, least: float) -> int | None:
         if origin is None or origin.pool is None or origin.opens or origin.pool.index < back_to:
             return None
         pool, columns = origin.pool, columns_of(origin, ids)
-        by_chance += (origin.picks is not None) / pool.valid
+        by_chance += (origin.picks is not None and origin.ids is None) / pool.valid
         left = effective(np.bincount(columns, weights))
         if left < least and left * by_chance < 0.5:
-            return pool.index
+            return pool.index, left
         ids = pool.ids[columns]
     return None

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from posto_stream.model.keys import derive
 from posto_stream.model.randomness import uniforms
 from posto_stream.model.simulator import Array
 from posto_stream.monitor import aiming, sieve
@@ -17,6 +19,7 @@ from posto_stream.monitor.sampler import Sampler, Sifted
 _BATCH_CELLS = 200_000  # of a table
 _LEAST_BATCH = 256
 _NEGLIGIBLE = 1e-6
+_FLOOR = 0.1
 
 
 class Breakdown(NamedTuple):
@@ -30,9 +33,9 @@ class Breakdown(NamedTuple):
 class Drawn(NamedTuple):
     pool: Pool
     tries: int
-    mass: float  # the mean weight of a try: an estimate of the chance of passing, times the aims' scales
+    chance: float  # that a blind try would pass, as estimated
     breakdown: Breakdown | None
-    near: bool  # in any stretch
+    clearance: float  # the least in any stretch
 
 
 def starts_from(sampler: Sampler, origin: Origin, ids: Array) -> aiming.Starts:
@@ -90,16 +93,16 @@ class _Batch:
 
     def __init__(self, effort: Effort, epoch: Epoch, stretches: Sequence[Stretch], ids: Array) -> None:
         self.breakdown: Breakdown | None = None
-        self.near = False
+        self.clearance = math.inf
         self.costs = self._run(effort, epoch, stretches, ids)
 
     def _run(self, effort: Effort, epoch: Epoch, stretches: Sequence[Stretch], ids: Array) -> Iterator[float]:
-        for before, stretch, aim, (pool, _, broken_weight, broken_id) in _passes(
-            effort.sampler, epoch, stretches, ids
-        ):
-            if broken_weight > _NEGLIGIBLE * before.weights.mean() if broken_weight else False:
-                self.breakdown = Breakdown(epoch, pool.stretches, broken_id)
-            self.near = self.near or (pool.count > 30 and pool.near())
+        for before, stretch, aim, sifted in _passes(effort.sampler, epoch, stretches, ids):
+            pool = sifted.pool
+            if sifted.broken_weight and sifted.broken_weight > _NEGLIGIBLE * before.weights.mean():
+                self.breakdown = Breakdown(epoch, pool.stretches, sifted.broken_id)
+            if pool.count > 30 and pool.clearance < self.clearance:
+                self.clearance = pool.clearance
             self.pool = pool
             yield before.count * effort.try_cost(stretch, aim) + effort.call_cost(aim)
 
@@ -115,6 +118,7 @@ def draw(
 ) -> Sliced[Drawn]:
     """Draws until the effective number of valid trajectories reaches `target`, or `limit` steps are spent.
 
+    With a limit of 0, it makes just `target` tries.
     It settles for `least` when the rest would cost more than `patience`, and gives up once that is clearly out of reach.
     """
     patience = limit / 20 if patience is None else patience
@@ -122,17 +126,18 @@ def draw(
     share = math.prod(stretch.share for stretch in stretches)
     # A forecast may be far off, so the first round is a small part of what the limit allows.
     affordable = limit / 20 / (effort.try_cost(stretches[0], epoch.aims[0]) if stretches else 1)
-    wanted = min(1.02 * target / share if share else 4 * target, max(affordable, target), 4 * size)
+    hope = 0.7 if any(epoch.aims) else 1.02  # an aim's share varies from record to record
+    wanted = min(hope * target / share if share else 4 * target, max(affordable, target), 4 * size)
+    wanted = wanted if limit else target
     pools: list[Pool] = []
-    tries, total, squares, breakdown, near = 0, 0.0, 0.0, None, False
+    tries, valid, level, breakdown, clearance = 0, 0.0, 0.0, None, math.inf
     while True:
         count = max(math.ceil(wanted), 64)
         # The split does not depend on the cores at hand, and so neither does the result.
         pieces = math.ceil(count / size)
         pieces += pieces % 2 * (count * sum(stretch.steps for stretch in stretches) > effort.slice)
-        batches = [
-            _Batch(effort, epoch, stretches, ids) for ids in np.array_split(tries + np.arange(count), pieces)
-        ]
+        edges = [tries + count * piece // pieces for piece in range(pieces + 1)]
+        batches = [_Batch(effort, epoch, stretches, np.arange(*ends)) for ends in pairwise(edges) if ends[0] < ends[1]]
         tries += count
         effort.tries += count
         if effort.spread and pieces > 1:
@@ -141,12 +146,11 @@ def draw(
             for cost in batch.costs:
                 if effort.charge(cost):
                     yield
-            breakdown, near = batch.breakdown or breakdown, near or batch.near
+            breakdown, clearance = batch.breakdown or breakdown, min(clearance, batch.clearance)
             if batch.pool.count:
-                pools.append(batch.pool)
-                total += batch.pool.figures[sieve.TOTAL]
-                squares += batch.pool.figures[sieve.SQUARES]
-        valid, spent = total**2 / squares if squares else 0.0, effort.spent - started
+                batch.pool = _culled(batch.pool, _level([batch.pool, *pools[-16:]])[1])
+                pools += [batch.pool] if batch.pool.count else []
+        (valid, level), spent = _level(pools), effort.spent - started
         hoped = valid + 3 * math.sqrt(valid) + 3
         if (
             valid >= 0.97 * target
@@ -161,8 +165,12 @@ def draw(
             least if spent * target / hoped > 1.5 * patience and patience < limit else target
         ) * 1.02 + 2 * math.sqrt(least)
         wanted = tries * min(needed / (valid + 1) - 1, max(3, 2 * valid), (limit - spent) / spent)
-    pool = _levelled(joined(pools)) if pools else batches[-1].pool
-    return Drawn(pool, tries, total / tries, breakdown, near)
+    pool = joined(pools) if pools else batches[-1].pool
+    if level not in (0, 1):
+        pool.weights[:] /= level
+        pool = pool.holding(pool.table[:, : pool.count])
+    chance = valid * level / tries / math.prod([aiming.scale(aim) for aim in epoch.aims if aim])
+    return Drawn(pool, tries, chance, breakdown, clearance)
 
 
 def _batch_size(effort: Effort, epoch: Epoch, stretches: Sequence[Stretch]) -> float:
@@ -179,13 +187,15 @@ def _batch_size(effort: Effort, epoch: Epoch, stretches: Sequence[Stretch]) -> f
     return max(size, _LEAST_BATCH)
 
 
-def _levelled(pool: Pool) -> Pool:
-    """Weights near 1. Tiny ones are raised or dropped at fair odds, so none passes for a witness."""
-    weights = pool.weights
+def _culled(pool: Pool, level: float) -> Pool:
+    """Weights far below the level are raised or dropped at fair odds, so that none passes for a witness."""
     if pool.figures[sieve.TOTAL] == pool.figures[sieve.SQUARES] == pool.count:
         return pool
-    weights *= pool.figures[sieve.TOTAL] / pool.figures[sieve.SQUARES]
-    floor = 0.05
-    lucky = np.flatnonzero(weights > floor * uniforms(pool.epoch.key, pool.ids, 1)[0])
-    np.maximum(weights, floor, out=weights)
-    return pool.only(lucky)
+    luck = uniforms(derive(pool.epoch.key, level), pool.ids, 1)[0]
+    return pool.holding(pool.table[:, : sieve.cull(pool.table, pool.count, pool.height, _FLOOR * level, luck)])
+
+
+def _level(pools: list[Pool]) -> tuple[float, float]:
+    """The effective number of all their trajectories, and the weight of each of those."""
+    total, squares = (sum([pool.figures[which] for pool in pools]) for which in (sieve.TOTAL, sieve.SQUARES))
+    return (total**2 / squares, squares / total) if squares else (0.0, 0.0)

@@ -49,6 +49,7 @@ class Effort:
         self.spent, self.tries = 0.0, 0
         self.slice = _SLICE / sampler.step_cost
         self.spread = spread
+        self._handling = (1 + 0.6 * sampler.table_rows) / sampler.step_cost
         self._name, self._keys, self._paused_at = name, 0, 0.0
 
     @property
@@ -69,7 +70,7 @@ class Effort:
 
     def try_cost(self, stretch: Stretch, aim: Aim | None) -> float:
         """Of one try at one stretch, with the handling around its steps."""
-        blind = stretch.steps + 4 / self.sampler.step_cost
+        blind = stretch.steps + self._handling
         if aim is None:
             return blind
         aimed = len(aim.bounds)

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posto_stream.monitor import aiming, origins, sieve
+from posto_stream.monitor import origins, sieve
 from posto_stream.monitor.drawing import draw
 from posto_stream.monitor.effort import Effort, Sliced
+from posto_stream.monitor.method import planned_epoch
 from posto_stream.monitor.pools import Pool, Stretch
-from posto_stream.monitor.rewind import planned_epoch
 from posto_stream.monitor.sampling import Sampling
 
 WITNESSES = 256
@@ -35,8 +35,7 @@ def follow(effort: Effort, witnesses: Pool, stretch: Stretch) -> Sliced[Followed
     if not drawn.pool.count:
         odds = 0.0
     elif stretch.chance:
-        aim = epoch.aims[0]
-        odds = drawn.mass / (aiming.scale(aim) if aim else 1) / stretch.chance
+        odds = drawn.chance / stretch.chance
     return Followed(drawn.pool, odds, drawn.tries > tries / 30)
 
 

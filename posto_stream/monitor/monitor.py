@@ -14,6 +14,7 @@ from posto_stream.monitor.effort import Sliced, finished
 from posto_stream.monitor.forecast import forecast
 from posto_stream.monitor.incidents import Account, Ledger, Review
 from posto_stream.monitor.lineage import runs_of
+from posto_stream.monitor.pools import Pool
 from posto_stream.monitor.sampler import sampler_for
 from posto_stream.monitor.sampling import Sampling
 from posto_stream.monitor.settings import Settings
@@ -54,6 +55,7 @@ class Monitor:
         self.changes: tuple[Incident, ...] = ()  # what the latest call did to incidents
         self._marks: tuple[Mark, ...] = ()
         self._resting = False
+        self._found: Pool | None = None  # at the latest record, if too few to go on from
 
     def push(self, record: Record) -> Verdict:
         """Raises InputError, and changes nothing, if the record does not fit the model."""
@@ -78,10 +80,10 @@ class Monitor:
         else:
             step = yield from self.tracker.step(sampling, record, readings)
             if kept := self.settings.late_records:
-                self._marks = (
-                    () if record.handling == "gap" else (*self._marks, Mark(sampling, record))[-kept:]
-                )
+                marks = (*self._marks, Mark(sampling, record))
+                self._marks = () if record.handling == "gap" else marks[-kept:]
         self.sampling, self._resting, self.changes = step.sampling, False, tuple(closed)
+        self._found = step.found and step.found.pool
         counterexample = None
         if alarm or self.ledger.open or self._has_news(step):
             yield
@@ -104,6 +106,7 @@ class Monitor:
         self.changes = tuple(self.ledger.close_all(self.sampling.t, self.last and self.last.time))
         self.ledger = self._new_ledger(self.ledger.next_id)
         self.sampling, self.last, self._marks, self._resting = Sampling(), None, (), False
+        self._found = None
 
     def rest(self) -> None:
         """Frees the trajectories of an idle stream. Its verdict and incidents stay, and a gap follows."""
@@ -111,7 +114,7 @@ class Monitor:
         self.sampling = Sampling(
             old.index, old.t, old.inputs, old.since, doubt=old.doubt, doubt_detail=old.doubt_detail
         )
-        self._marks, self._resting = (), True
+        self._marks, self._resting, self._found = (), True, None
         for excursion in self.ledger.open:
             excursion.stands, excursion.witnesses = True, None
 
@@ -141,7 +144,7 @@ class Monitor:
 
     def latest_paths(self, count: int) -> np.ndarray:
         """Valid trajectories over the latest stretch, (steps + 1, rows, count), drawn by weight."""
-        pool = self.sampling.pool
+        pool = self._found or self.sampling.pool
         if pool is None:
             return np.empty((0, self.simulator.height, 0))
         ids = pool.ids[pool.picked(count, derive(self.seed, pool.index))]
@@ -157,7 +160,7 @@ class Monitor:
     def _has_news(self, step: Step) -> bool:
         """Whether any trajectory is unsafe in a stretch that no closed incident accounts for."""
         sampling = step.found or step.sampling
-        if pool := sampling.pool:
+        if (pool := sampling.pool) is not None and pool.figures[sieve.ANY_HISTORY]:
             for check, account in enumerate(self.ledger.accounts):
                 if histories := int(pool.figure(check, sieve.HISTORIES)):
                     age = (histories & -histories).bit_length() - 1
@@ -181,7 +184,7 @@ class Monitor:
             sampling, failure = step.sampling, failure or (step if step.cause else None)
         self._marks = tuple(marks[-self.settings.late_records :])
         self.ledger.reconsider(record.t, readings)
-        return failure._replace(sampling=sampling, found=step.found) if failure else step
+        return replace(failure, sampling=sampling, found=step.found) if failure else step
 
     def _only_checked(self, record: Record, alarm: Alarm | None) -> Sliced[Verdict]:
         """The latest sampled verdict stands, unless this record raises an alarm."""

@@ -105,7 +105,9 @@ def normal_count(origin: Origin) -> int:
 def columns_of(origin: Origin, ids: Array) -> Array:
     """Which trajectory of the origin's pool each id copies."""
     picks = origin.picks
-    return ids if picks is None else picks[ids * (_SCATTER % len(picks)) % len(picks)]
+    if picks is None:
+        return ids
+    return _scattered(picks, ids) if origin.ids is None else picks[np.searchsorted(origin.ids, ids)]
 
 
 def start_normals(epoch: Epoch, origin: Origin, ids: Array) -> Array:
@@ -119,7 +121,7 @@ def start_table(sampler: Sampler, origin: Origin, ids: Array, normals: Array) ->
         table, columns = np.zeros((sampler.table_rows, len(ids))), np.zeros(len(ids), np.int32)
     else:
         columns = columns_of(origin, ids)
-        table = origin.pool.table.take(columns, axis=1)
+        table = _gathered(origin.pool.table, columns, height + 2 + sampler.checks)
     if origin.free is not None:
         _place(table, origin.free, origin.centres, columns, origin.mixing, normals, origin.ranges)
     if origin.opens:
@@ -129,6 +131,31 @@ def start_table(sampler: Sampler, origin: Origin, ids: Array, normals: Array) ->
         table[height] = 1
     table[height + 1] = ids.view(np.float64)
     return table
+
+
+@compiled
+def _scattered(picks: Array, ids: Array) -> Array:
+    wide_vectors()
+    found, size = np.empty(len(ids), np.int32), np.uint64(len(picks))
+    stride = np.uint64(_SCATTER) % size
+    for i in range(len(ids)):
+        # A vectorised estimate of the quotient, less by at most one, is far quicker than a division.
+        place = np.uint64(ids[i]) * stride
+        place -= np.uint64(place * ((1 - 2.0**-50) / size)) * size
+        found[i] = picks[place - size if place >= size else place]
+    return found
+
+
+@compiled
+def _gathered(table: Array, columns: Array, rows: int) -> Array:
+    """These columns of the first rows. The margins below them belong to a stretch that is over."""
+    found = np.empty((len(table), len(columns)))
+    for row in range(rows):
+        source, target = table[row], found[row]
+        for i in range(len(columns)):
+            target[i] = source[np.uint32(columns[i])]
+    found[rows:] = np.inf
+    return found
 
 
 @compiled

@@ -3,6 +3,7 @@
 No path is stored. A trajectory is its id within an epoch, from which its start and its noise follow.
 """
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -25,6 +26,7 @@ class Aim(Struct, frozen=True, eq=False):
     slopes: Array  # (m, m), lower triangular: how each reading typically moves along each direction
     bounds: Array  # the aimed rows of the stretch's bounds
     start_normals: int  # how many of the normals, from the first on, move the start
+    jolts: Array  # for each group of noise with rare values, the share of tries in which one is magnified
 
 
 class Stretch(Struct, eq=False):
@@ -34,13 +36,22 @@ class Stretch(Struct, eq=False):
     leg: Leg
     readings: dict[str, Interval]
     time: float | None
-    packed: Array  # the leg, as the driver takes it
-    bounds: Array
+    packed: Array  # the leg as the driver takes it, and then the bounds
     steps: float  # of one trajectory
     share: float = 1.0  # effective valid trajectories for each try
     chance: float = 1.0  # that a valid trajectory goes on to pass this record
     aim: Aim | None = None
-    near: bool = False  # some trajectory came close to a limit
+    clearance: float = math.inf  # of its trajectories from the limits, as in a tally
+
+    @property
+    def near(self) -> bool:
+        return self.clearance < NEAR_DEVIATIONS
+
+    @property
+    def bounds(self) -> Array:
+        """A row for each reading."""
+        size = sieve.PER_BOUND * len(self.readings)
+        return self.packed[len(self.packed) - size :].reshape(-1, sieve.PER_BOUND)
 
 
 class Origin(Struct, eq=False):
@@ -52,6 +63,7 @@ class Origin(Struct, eq=False):
     stretch: Stretch
     pool: "Pool | None" = None
     picks: Array | None = None  # the pool's columns in proportion to weight; None: each once, weight and all
+    ids: Array | None = None  # if only these ids, in order, are left: then each has its own pick
     free: Array | None = None
     centres: Array | None = None  # (free, 1 or the pool's count)
     mixing: Array | None = None
@@ -100,7 +112,11 @@ class Pool(Struct, eq=False):
     @property
     def valid(self) -> float:
         """The effective number of trajectories."""
-        return self.figures[sieve.TOTAL] ** 2 / self.figures[sieve.SQUARES] if self.count else 0.0
+        return self.figures[sieve.VALID]
+
+    @property
+    def clearance(self) -> float:
+        return self.figures[sieve.CLEARANCE]
 
     def histories(self, check: int) -> Array:
         return self.table[self.height + 2 + check, : self.count].view(np.int64)
@@ -125,16 +141,6 @@ class Pool(Struct, eq=False):
         edges = np.cumsum(self.weights[order])
         spots = (generator.permutation(count) + generator.random()) * (edges[-1] / count)
         return order[np.searchsorted(edges, spots).clip(max=self.count - 1)]
-
-    def near(self, deviations: float = NEAR_DEVIATIONS) -> bool:
-        """Whether a limit is within reach of the latest margins' own spread, or of a long tail of theirs."""
-        figures = self.figures
-        for at in range(sieve.CHECKS, len(figures), sieve.PER_CHECK):
-            mean, least = figures[at + sieve.MEAN], figures[at + sieve.LEAST]
-            # A property decides nothing for some trajectories, whose infinite margins spoil the mean.
-            if mean < deviations * figures[at + sieve.SPREAD] or 2 * least < mean:
-                return True
-        return False
 
     def holding(self, table: Array) -> "Pool":
         """A pool at the same place with other trajectories of this epoch."""

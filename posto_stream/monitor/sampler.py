@@ -1,8 +1,7 @@
 """A model ready for sampling: its kernel, what its steps cost, and the step from one record to the next."""
 
-from typing import NamedTuple
-
 import numpy as np
+from msgspec import Struct
 
 from posto_stream.logic.live import watcher_for
 from posto_stream.model.codegen import STAGED
@@ -16,7 +15,7 @@ from posto_stream.records import GAUSSIAN_REACH, ROUNDING, Interval, Record
 _NOISE_COST = {"uniform": 0.3, "choice": 1.0}
 
 
-class Sifted(NamedTuple):
+class Sifted(Struct, frozen=True, gc=False):
     pool: Pool
     steps: int
     broken_weight: float  # of the trajectories that turned NaN or overflowed
@@ -49,52 +48,50 @@ class Sampler:
         leg = Leg(end, end, after, after) if start is None else Leg(start, end, inputs, after)
         if record.at_step:
             readings = {**readings, **record.at_step}
-        bounds: list[float] = []
+        packed, rows = self.simulator.packed(leg), self._signal_rows
         deviations, periods = record.deviations, record.periods
         for name, (low, high) in readings.items():
             deviation = deviations.get(name, 0.0) if deviations else 0.0
-            middle = 0.5 * (low + high)
-            reach = GAUSSIAN_REACH * deviation or ROUNDING * max(abs(middle), 1e-3)
-            if deviation or high - middle < reach:
+            if deviation or high - low < 2 * ROUNDING * (abs(low) + 1):
+                middle = 0.5 * (low + high)
+                reach = GAUSSIAN_REACH * deviation or max(ROUNDING * max(abs(middle), 1e-3), high - middle)
                 low, high = middle - reach, middle + reach
-            bounds += (
-                self._signal_rows[name],
-                low,
-                high,
-                deviation,
-                periods.get(name, 0.0) if periods else 0.0,
-            )
-        packed = np.array(self.simulator.packed(leg), np.float64)
-        table = np.array(bounds, np.float64).reshape(-1, 5)
-        return Stretch(index, leg, readings, record.time, packed, table, leg.end - leg.start)
+            packed += (rows[name], low, high, deviation, periods.get(name, 0.0) if periods else 0.0)
+        return Stretch(index, leg, readings, record.time, np.array(packed, float), leg.end - leg.start)
+
+    def along(self, leg: Leg, *stretches: Stretch) -> Stretch:
+        """A stretch along this leg to the latest reading of each signal in these."""
+        readings = {name: box for each in stretches for name, box in each.readings.items()}
+        bounds = {bound[sieve.ROW]: bound for each in stretches for bound in each.bounds}
+        packed, last = np.concatenate([self.simulator.packed(leg), *bounds.values()], dtype=float), stretches[-1]
+        return Stretch(last.index, leg, readings, last.time, packed, leg.end - leg.start)
 
     def sift(
         self, pool: Pool, stretch: Stretch, noise: Array | None = None, mode: int = sieve.EXTEND
     ) -> Sifted:
         """The pool's trajectories that go on to pass the record at the stretch's end."""
-        key, stretches = pool.epoch.key, pool.stretches
-        leg, bounds = stretch.packed, stretch.bounds
+        epoch, stretches, packed, tried = pool.epoch, pool.stretches, stretch.packed, pool.count
         if mode == sieve.EXTEND:
-            stretches = (*stretches, stretch)
+            stretches += (stretch,)
         else:
             # The states were drawn inside the box; only what is defined from them may miss it.
-            leg = np.array(self.simulator.packed(standing_at(stretch.leg)), np.float64)
-            bounds = bounds[bounds[:, sieve.ROW] >= len(self.model.states)]
+            defined = stretch.bounds[stretch.bounds[:, sieve.ROW] >= len(self.model.states)]
+            packed = np.concatenate([self.simulator.packed(standing_at(stretch.leg)), *defined], dtype=float)
         if noise is None:
             python_steps = self.model.dynamics and mode == sieve.EXTEND
-            noise = self.simulator.given(pool.rows, stretch.leg, key, pool.ids) if python_steps else NOTHING
-        kept, figures = np.empty((self.table_rows, pool.count)), np.empty(self._figure_count)
+            noise = self.simulator.given(pool.rows, stretch.leg, epoch.key, pool.ids) if python_steps else NOTHING
+        kept, figures = np.empty((self.table_rows, tried)), np.empty(self._figure_count)
         kernel = self.simulator.kernel
-        count, *rest = sieve.sieve(
-            *kernel.machine, pool.table, pool.count, key, leg, noise, bounds, mode, kept, figures
+        plan, shared, laws = kernel.machine
+        count, steps, broken_weight, broken_id = sieve.sieve(
+            plan, shared, laws, pool.table, tried, epoch.key, packed, noise, mode, kept, figures
         )
         if kernel.failure:
             self.simulator.raise_failure()
-        if 2 * count < pool.count:
+        if 2 * count < tried:
             kept = kept[:, :count].copy()
-        return Sifted(
-            Pool(pool.epoch, stretches, stretch.index, kept, count, self.height, figures.tolist()), *rest
-        )
+        passed = Pool(epoch, stretches, stretch.index, kept, count, self.height, figures.tolist())
+        return Sifted(passed, steps, broken_weight, broken_id)
 
 
 def sampler_for(model: Model) -> Sampler:

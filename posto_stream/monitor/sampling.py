@@ -5,6 +5,7 @@ from msgspec import Struct
 from posto_stream.events import Cause
 from posto_stream.monitor.ancestry import Likeness
 from posto_stream.monitor.pools import Origin, Pool, Stretch
+from posto_stream.monitor.sieve import VALID
 
 
 class Restart(Struct, frozen=True):
@@ -29,6 +30,7 @@ class Sampling(Struct, frozen=True):
     rooted: bool = False  # the pool's trajectories are independent draws from where sampling started
     reach: int = 1  # the least rewind that has lately been needed
     likeness: Likeness | None = None  # of copies, when last tested
+    settled: int = 0  # close calls up to this index are no longer looked into
     failed_at: int = -10  # the index of the latest restart after a failure
     doubt: Cause | None = None  # why some stretch could not be judged
     doubt_detail: str | None = None
@@ -36,4 +38,4 @@ class Sampling(Struct, frozen=True):
     @property
     def exact(self) -> bool:
         pool = self.pool
-        return self.whole and self.rooted and pool is not None and pool.valid == pool.count
+        return self.whole and self.rooted and pool is not None and pool.figures[VALID] == pool.count

@@ -8,8 +8,10 @@ was unsafe k stretches ago; the top bit stands for all earlier ones. Ids and his
 import numpy as np
 
 from posto_stream.model.driver import Array, carried_row, copy_lanes, margin_row, new_block, run_block
-from posto_stream.model.jit import compiled, inlined, wide_vectors
+from posto_stream.model.jit import bits_of, compiled, float_of, inlined, wide_vectors
 from posto_stream.model.vector_math import exp
+
+_STRIDE = 8
 
 HISTORY_BITS = 52
 LONG_AGO = 1 << (HISTORY_BITS - 1)
@@ -17,12 +19,17 @@ LONG_AGO = 1 << (HISTORY_BITS - 1)
 EXTEND, OPEN, RECHECK = range(3)
 """A further stretch; the first sample of a run; or a second look at a record, which leaves no history."""
 
-ROW, LOW, HIGH, DEVIATION, PERIOD = range(5)
+ROW, LOW, HIGH, DEVIATION, PERIOD, PER_BOUND = range(6)
 """The columns of `bounds`, which has a row for each reading."""
 
-TOTAL, SQUARES, CHECKS = range(3)
+TOTAL, SQUARES, VALID, CLEARANCE, ANY_HISTORY, CHECKS = range(6)
 UNSAFE_NOW, UNSAFE_EVER, HISTORIES, LEAST, MEAN, SPREAD, PER_CHECK = range(7)
-"""A tally holds the weights' TOTAL and SQUARES, and from CHECKS on these figures for each check."""
+"""A tally holds the first five, and from CHECKS on the next six for each check.
+
+VALID is the effective number of trajectories. CLEARANCE is how many of the margins' own deviations lie
+between their mean and the nearest limit. A long tail widens the deviation: the least margin counts as
+no more than 3.5 of them from the mean.
+"""
 
 
 @inlined
@@ -40,10 +47,20 @@ def _weigh(value: Array, weight: Array, low: float, high: float, deviation: floa
 
 
 @inlined
+def _all_alive(weight: Array, first: int) -> bool:
+    alive = True
+    for i in range(_STRIDE):
+        alive &= weight[np.uint64(first + i)] > 0
+    return alive
+
+
+@inlined
 def _drop_weightless(table: Array, weight_row: int, first: int, end: int) -> int:
     """Fills each hole from the far end, which moves no more columns than were lost or kept."""
     weight = table[weight_row]
     while True:
+        while first + _STRIDE <= end and _all_alive(weight, first):
+            first += _STRIDE
         while first < end and weight[np.uint64(first)] > 0:
             first += 1
         while first < end and not weight[np.uint64(end - 1)] > 0:
@@ -55,40 +72,72 @@ def _drop_weightless(table: Array, weight_row: int, first: int, end: int) -> int
             table[row, first] = table[row, end]
 
 
-@compiled(fastmath={"reassoc", "nsz", "nnan"}, _nrt=False)
-def tally(table: Array, count: int, height: int, figures: Array) -> None:
+@inlined
+def _in_order(bits: int) -> int:
+    """A double's bits as an integer of the same rank, and back. LLVM vectorises only the minimum of integers."""
+    return bits ^ ((bits >> 63) & (2**63 - 1))
+
+
+@compiled(fastmath={"reassoc"}, _nrt=False)
+def _add_up(table: Array, count: int, height: int, figures: Array) -> None:
     wide_vectors()
     weight, checks = table[height], (len(table) - height - 2) // 2
-    total = squares = 0.0
-    for i in range(count):
-        total += weight[i]
-        squares += weight[i] * weight[i]
-    figures[TOTAL], figures[SQUARES] = total, squares
     for check in range(checks):
         history, margin = table[height + 2 + check].view(np.int64), table[height + 2 + checks + check]
-        now = ever = first = second = 0.0
-        histories, least = 0, np.inf
+        total = squares = now = ever = first = second = 0.0
+        histories, least = 0, bits_of(np.inf)
         for i in range(count):
+            total += weight[i]
+            squares += weight[i] * weight[i]
             histories |= history[i]
-            now += weight[i] if history[i] & 1 else 0.0
-            ever += weight[i] if history[i] else 0.0
-            least = margin[i] if margin[i] < least else least
+            least = min(least, _in_order(bits_of(margin[i])))
             first += weight[i] * margin[i]
             second += weight[i] * margin[i] * margin[i]
+        for i in range(count if histories else 0):
+            now += weight[i] if history[i] & 1 else 0.0
+            ever += weight[i] if history[i] else 0.0
+        figures[TOTAL], figures[SQUARES] = total, squares
         at, mean = CHECKS + check * PER_CHECK, first / total
         figures[at + UNSAFE_NOW], figures[at + UNSAFE_EVER] = now / total, ever / total
-        figures[at + HISTORIES], figures[at + LEAST] = histories, least
+        figures[at + HISTORIES], figures[at + LEAST] = histories, float_of(_in_order(least))
         figures[at + MEAN], figures[at + SPREAD] = mean, np.sqrt(abs(second / total - mean * mean))
+
+
+@compiled(_nrt=False)
+def tally(table: Array, count: int, height: int, figures: Array) -> None:
+    _add_up(table, count, height, figures)
+    figures[VALID] = figures[TOTAL] ** 2 / figures[SQUARES] if figures[SQUARES] else 0.0
+    figures[CLEARANCE], figures[ANY_HISTORY] = np.inf, 0.0
+    for at in range(CHECKS, len(figures), PER_CHECK):
+        mean, least = figures[at + MEAN], figures[at + LEAST]
+        clearance = mean / max(figures[at + SPREAD], (mean - least) / 3.5)
+        # A property decides nothing for some trajectories, whose infinite margins spoil the mean.
+        if least < mean == np.inf:
+            clearance = 0.0
+        if clearance < figures[CLEARANCE]:
+            figures[CLEARANCE] = clearance
+        figures[ANY_HISTORY] += figures[at + HISTORIES]
+
+
+@compiled(_nrt=False)
+def cull(table: Array, count: int, height: int, floor: float, luck: Array) -> int:
+    """Raises each weight below the floor to it, or drops its trajectory, at fair odds. Returns how many stay."""
+    wide_vectors()
+    weight = table[height]
+    for i in range(count):
+        weight[i] = max(weight[i], floor) if weight[i] > floor * luck[i] else 0.0
+    return _drop_weightless(table, height, 0, count)
 
 
 @compiled
 def sieve(
     plans: Array, shared: Array, laws: Array, table: Array, count: int, key: int, leg: Array, given: Array,
-    bounds: Array, mode: int, kept: Array, figures: Array,
+    mode: int, kept: Array, figures: Array,
 ) -> tuple[int, int, float, int]:  # fmt: skip
     """Writes the survivors to `kept` and their tally to `figures`.
 
-    Returns how many they are, the steps simulated, and the weight and one id of those that broke down.
+    `leg` goes on with the rows of its bounds. Returns how many they are, the steps simulated, and the
+    weight and one id of those that broke down.
     """
     wide_vectors()
     plan = plans[0]
@@ -126,9 +175,9 @@ def sieve(
                 if margin[i] != margin[i] and weight[i] > 0:
                     broken_weight += weight[i]
                     broken_id, weight[i] = ids[first + i], 0.0
-        for bound in bounds:
-            value = work[np.int64(bound[ROW]) * width :]
-            _weigh(value, weight, bound[LOW], bound[HIGH], bound[DEVIATION], bound[PERIOD])
+        for at in range(2 + 2 * plan.input_count, len(leg), PER_BOUND):
+            value = work[np.int64(leg[at + ROW]) * width :]
+            _weigh(value, weight, leg[at + LOW], leg[at + HIGH], leg[at + DEVIATION], leg[at + PERIOD])
         alive = 0
         for i in range(lanes):
             alive += weight[i] > 0

@@ -47,7 +47,7 @@ def shift(rest: Array, directions: Array, along: Array, normals: Array) -> None:
     """normals = rest + directions.T @ along. BLAS would round a trajectory by the company that it keeps."""
     wide_vectors()
     for d in range(len(rest)):
-        copy_lanes(rest[d], 0, normals[d], 0, rest.shape[1])
+        copy_lanes(rest[d], 0, normals[d], 0, rest.shape[1] * (rest.ctypes.data != normals.ctypes.data))
         for j in range(len(directions)):
             _add(normals[d], directions[j, d], along[j])
 
@@ -59,6 +59,22 @@ def project(normals: Array, directions: Array) -> Array:
         for j in range(len(directions)):
             _add(along[j], directions[j, d], normals[d])
     return along
+
+
+@compiled(_nrt=False)
+def magnified_density(rest: Array, rows: Array, directions: Array, scale: float, ratio: Array) -> None:
+    """Over the prior's, of normals that lost their part along the directions after one of `rows` was scaled."""
+    wide_vectors()
+    extra = scale * scale - 1
+    fill_lanes(ratio, 0, len(ratio), 0.0)
+    for row in rows:
+        variance, normal = 1 + extra, rest[row]
+        for j in range(len(directions)):
+            variance -= extra * directions[j, row] ** 2
+        sharpness, share = 0.5 * extra / variance, 1 / (len(rows) * np.sqrt(variance))
+        for i in range(len(ratio)):
+            power = sharpness * normal[i] * normal[i]
+            ratio[i] += share * exp(select(power < 200, power, 200.0))
 
 
 @compiled

@@ -1,26 +1,30 @@
 """Taking the sampler from one record to the next, and starting it again where it cannot go on."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from posto_stream.events import Cause, Miss
 from posto_stream.monitor import aiming, ancestry, diagnosis, origins, sieve
 from posto_stream.monitor.drawing import Breakdown, draw
 from posto_stream.monitor.effort import Effort, Sliced, Spread, default_budget
+from posto_stream.monitor.method import plan_aim
 from posto_stream.monitor.pools import MEMORY, Epoch, Origin, Pool, Stretch, joined
-from posto_stream.monitor.rewind import CLOSE_TO_A_LIMIT, Rewind, plan_aim
+from posto_stream.monitor.rewind import CLOSE_TO_A_LIMIT, Rewind
 from posto_stream.monitor.sampler import Sampler, Sifted, standing_at
 from posto_stream.monitor.sampling import Restart, Sampling
 from posto_stream.monitor.settings import Settings
 from posto_stream.records import Interval, Record
 
 _RECORDS_FROM_START = 1024
+_TIDY_EVERY = 4
+# A snapshot lasts longer the more often 2 divides its index, so few of them span the memory.
+_LIFETIMES = [3 * (index & -index) or MEMORY for index in range(16)]
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True):
     """What a record led to. With a `cause`, its stretch could not be judged."""
 
     sampling: Sampling
@@ -70,40 +74,37 @@ class Tracker:
             sifted = sampler.sift(pool, stretch)
         else:
             sifted = yield from self._sift_in_slices(pool, stretch)
-        advanced = sifted.pool
         self.spent += sifted.steps
-        valid = advanced.valid
-        stretch.share = min(1.0, valid / pool.valid)
-        stretch.chance = advanced.figures[sieve.TOTAL] / pool.figures[sieve.TOTAL]
-        if valid >= self.required and not sifted.broken_weight:
-            return Step(self._moved_on(sampling, stretch, advanced))
+        before, after = pool.figures, sifted.pool.figures
+        share = after[sieve.VALID] / before[sieve.VALID]
+        stretch.share, stretch.chance = share if share < 1 else 1.0, after[sieve.TOTAL] / before[sieve.TOTAL]
+        if after[sieve.VALID] >= self.required and not sifted.broken_weight:
+            return Step(self._moved_on(sampling, stretch, sifted.pool))
         yield
         return (yield from self._refilled(sampling, stretch, pool, sifted))
 
     def _moved_on(self, sampling: Sampling, stretch: Stretch, pool: Pool) -> Sampling:
-        index, origin = stretch.index, sampling.origin
-        stretch.near = pool.near()
-        recent = (*sampling.recent, stretch)
-        if len(recent) > sieve.HISTORY_BITS:
-            out_of_reach = origin and not index % 16 and self._start_is_out_of_reach(recent)
-            if out_of_reach or not origin:
-                origin, recent = None, recent[-sieve.HISTORY_BITS :]
-        # A snapshot lasts longer the more often 2 divides its index, so few of them span the memory.
-        ring = [old for old in sampling.ring if index - old.index < min(MEMORY, 3 * (old.index & -old.index))]
+        index, origin, ring, recent = stretch.index, sampling.origin, sampling.ring, sampling.recent
+        stretch.clearance = pool.figures[sieve.CLEARANCE]
+        if not index % _TIDY_EVERY:
+            ring = tuple([old for old in ring if index - old.index < _LIFETIMES[old.index % 16]])
+            if origin and not index % 64 and self._start_is_out_of_reach(recent):
+                origin = None
+            recent = recent if origin else recent[-sieve.HISTORY_BITS :]
         return replace(
             sampling,
             index=index,
             t=stretch.leg.end,
             inputs=stretch.leg.next_inputs or (),
             pool=pool,
-            ring=(*ring, pool),
-            recent=recent,
+            ring=ring + (pool,),  # noqa: RUF005 (faster than unpacking)
+            recent=recent + (stretch,),  # noqa: RUF005
             origin=origin,
         )
 
     def _start_is_out_of_reach(self, recent: tuple[Stretch, ...]) -> bool:
-        if len(recent) > _RECORDS_FROM_START:
-            return True
+        if not sieve.HISTORY_BITS < len(recent) <= _RECORDS_FROM_START:
+            return len(recent) > _RECORDS_FROM_START
         return self.effort(0).forecast(recent, self.required) > CLOSE_TO_A_LIMIT * self.budget
 
     def _reanchored(self, pool: Pool) -> Pool:
@@ -130,7 +131,7 @@ class Tracker:
         for columns in np.array_split(np.arange(pool.count), pieces):
             yield
             parts.append(self.sampler.sift(pool.only(columns), stretch))
-        pools, steps, weights, ids = zip(*parts, strict=True)
+        pools, steps, weights, ids = zip(*map(astuple, parts), strict=True)
         return Sifted(joined(list(pools)), sum(steps), sum(weights), max(ids))
 
     def _refilled(self, sampling: Sampling, stretch: Stretch, before: Pool, sifted: Sifted) -> Sliced[Step]:
@@ -143,6 +144,9 @@ class Tracker:
             pool, sufficient, breakdown = refill.pool, refill.sufficient, breakdown or refill.breakdown
             rooted = pool.epoch.origin is sampling.origin
             sampling = replace(sampling, rooted=rooted, reach=refill.reach, likeness=refill.likeness)
+            if sufficient and refill.past_in_doubt:
+                detail = f"the budget was too small to tell what the record at t={stretch.leg.end} implies for the past"
+                sampling = _doubting(replace(sampling, settled=stretch.index - 1), "budget", detail)
             self._forget_before(pool)
             self.tries, self.spent = self.tries + effort.tries, self.spent + effort.spent
         found = self._moved_on(sampling, stretch, pool) if pool.count else None
@@ -150,19 +154,16 @@ class Tracker:
             detail = diagnosis.breakdown_text(self.sampler, breakdown)
             if found and sufficient and not all_broke:
                 return Step(_doubting(found, "numeric", detail), "numeric", detail)
-            return self._failed(sampling, stretch, "numeric", detail)._replace(found=found)
+            return replace(self._failed(sampling, stretch, "numeric", detail), found=found)
         if found and sufficient:
             return Step(found)
-        return self._lost(sampling, stretch, before, pool)._replace(found=found)
+        return replace(self._lost(sampling, stretch, before, pool), found=found)
 
     def _lost(self, sampling: Sampling, stretch: Stretch, before: Pool, pool: Pool) -> Step:
         """Too few trajectories reach the record, or none. Those that did, or else the forecast, keep what is hidden."""
         where = f"the record at t={stretch.leg.end}"
-        known = (
-            pool
-            if pool.valid >= 30
-            else self.sampler.sift(before, replace(stretch, bounds=stretch.bounds[:0])).pool
-        )
+        unread = replace(stretch, readings={})
+        known = pool if pool.valid >= 30 else self.sampler.sift(before, self.sampler.along(stretch.leg, unread)).pool
         if pool.count:
             worth = min(pool.valid, ancestry.ancestors(pool))
             detail = f"the budget gave evidence worth only {worth:.0f} of {self.required} trajectories through {where}"
@@ -214,7 +215,7 @@ class Tracker:
                 sampling, standing, "budget", f"overload: the stretch before t={t} was not sampled"
             )
         too_long = t - sampling.t > self._longest_leg and not self.sampler.model.transitions
-        if not first and (record.handling == "gap" or too_long):
+        if record.handling == "gap" or (too_long and not first):
             why = (
                 f"{t - sampling.t:,} steps are too many to simulate" if too_long else "a silence or a restart"
             )
@@ -223,11 +224,7 @@ class Tracker:
         if sampling.pool or (restart and not self._missing(restart)):
             return None
         if restart:
-            readings = restart.stretch.readings | standing.readings
-            bounds = {row[sieve.ROW]: row for row in (*restart.stretch.bounds, *standing.bounds)}
-            standing = replace(
-                standing, readings=readings, bounds=np.array([*bounds.values()]).reshape(-1, 5)
-            )
+            standing = self.sampler.along(standing.leg, restart.stretch, standing)
         sampling = replace(_stopped(sampling, Restart(standing)), whole=first)
         if missing := self._missing(Restart(standing)):
             return Step(
@@ -270,7 +267,7 @@ class Tracker:
                 sampling, stretch, cause, f"hardly any state fits the record at t={stretch.leg.end}"
             )
         self._forget_before(pool)
-        stretch.near = pool.near()
+        stretch.clearance = pool.clearance
         start = None if aimed else origin
         return Step(
             replace(
@@ -280,9 +277,7 @@ class Tracker:
 
 
 def _standing(sampler: Sampler, stretch: Stretch) -> Stretch:
-    leg = standing_at(stretch.leg)
-    packed = np.array(sampler.simulator.packed(leg), np.float64)
-    return Stretch(stretch.index, leg, stretch.readings, stretch.time, packed, stretch.bounds, 0)
+    return sampler.along(standing_at(stretch.leg), stretch)
 
 
 def _stopped(sampling: Sampling, restart: Restart) -> Sampling:

@@ -34,8 +34,12 @@ def verdict_of(
     sampling = step.sampling
     pool = (step.found or sampling).pool
     independent = sampling.whole and sampling.rooted
-    past, properties = ledger.cause(0), None
-    risk, risk_now = _risks(pool, ledger, 0, independent)
+    past, risk, risk_now, properties = None, 0.0, 0.0, None
+    margin, valid = alarm.margin if alarm else math.nan, 0
+    if pool is not None:
+        margin, valid = untied(pool.figures[sieve.CHECKS + sieve.LEAST]), int(pool.figures[sieve.VALID] + 1e-6)
+    if pool is None or pool.figures[sieve.ANY_HISTORY] or ledger.open or ledger.accounts[0].cause:
+        past, (risk, risk_now) = ledger.cause(0), _risks(pool, ledger, 0, independent)
     if sampler.checks > 1:
         properties = _properties(sampler, pool, step, ledger, independent)
         for check, each in enumerate(properties.values(), 1):
@@ -56,10 +60,10 @@ def verdict_of(
         _outcome(past or present, sampling.doubt or step.cause),
         _outcome(present, step.cause),
         cause,
-        max(risk, risk_now),
+        risk if risk > risk_now else risk_now,
         risk_now,
-        untied(pool.figure(0, sieve.LEAST)) if pool else alarm.margin if alarm else math.nan,
-        int(pool.valid + 1e-6) if pool else 0,
+        margin,
+        valid,
         sampling.exact,
         sampling.since,
         record.time,
