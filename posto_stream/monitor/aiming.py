@@ -45,7 +45,7 @@ def can_aim(sampler: Sampler, stretch: Stretch, start_normals: int) -> bool:
 
 
 def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int) -> tuple[Aim | None, float]:
-    """An aim for starts like columns 0 to 3, if the noise can move any reading, and the steps that it took."""
+    """An aim for starts like columns 0 to 3, if the noise moves any reading, and the steps it took."""
     count = start_normals + int(stretch.steps) * len(sampler.model.noise)
     step = [law.kind != "choice" for law in sampler.model.noise.values()]
     smooth = np.flatnonzero([True] * start_normals + step * int(stretch.steps))
@@ -53,10 +53,10 @@ def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int)
     gradient, resting = np.zeros((len(stretch.bounds), count)), []
     for chunk in np.array_split(smooth, -(-len(smooth) * 2 * bases * count // (20 * CHUNK_CELLS))):
         # A wide secant sees past kinks such as a dead band.
-        normals = np.zeros((count, bases, 2, len(chunk)))
-        normals[chunk, :, :, np.arange(len(chunk))] = (1.0, -1.0)
+        nudges = np.zeros((count, bases, 2, len(chunk)))
+        nudges[chunk, :, :, np.arange(len(chunk))] = (1.0, -1.0)
         columns = np.repeat(np.arange(bases), 2 * len(chunk))
-        normals = normals.reshape(count, -1)
+        normals = nudges.reshape(count, -1)
         rows = starts(columns, normals[:start_normals])
         found = _readings(sampler, stretch, stretch.bounds, rows, normals[start_normals:])
         found = found.reshape(-1, bases, 2, len(chunk))
@@ -79,13 +79,18 @@ def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int)
     if not chosen:
         return None, steps
     basis, shares = np.array(directions), jolts.first_shares(sampler.model, stretch)
-    return Aim(basis, np.tril(gradient[chosen] @ basis.T), stretch.bounds[chosen], start_normals, shares), steps
+    return Aim(
+        basis, np.tril(gradient[chosen] @ basis.T), stretch.bounds[chosen], start_normals, shares
+    ), steps
 
 
 def steer(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, key: int, ids: Array) -> Steered:
     """Each try depends on the key and its id alone, so that it can be recomputed."""
     normals, ratios = jolts.drawn_apart(sampler.model, stretch, aim, key, ids)
-    weights, spots = jolts.weights(aim, ratios), uniforms(derive(key, stretch.index), ids, 2 * len(aim.slopes))
+    weights, spots = (
+        jolts.weights(aim, ratios),
+        uniforms(derive(key, stretch.index), ids, 2 * len(aim.slopes)),
+    )
     along = steering.propose(*_lines(sampler, stretch, aim, starts, normals), spots, weights)
     steering.shift(normals, aim.directions, along, normals)
     noise = _noise(sampler, stretch, normals[aim.start_normals :])
@@ -96,7 +101,10 @@ def steer(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, key: int
 def _lines(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, rest: Array) -> list[Array]:
     """Each try's offsets, slopes and axes near its box. The shared slopes serve for the first two moves."""
     aimed, tries = len(aim.slopes), rest.shape[1]
-    lines = [np.full((aimed, tries), 1e300), *(np.repeat(m[..., None], tries, 2) for m in (aim.slopes, np.eye(aimed)))]
+    lines = [
+        np.full((aimed, tries), 1e300),
+        *(np.repeat(m[..., None], tries, 2) for m in (aim.slopes, np.eye(aimed))),
+    ]
     columns, along, open_lines = np.arange(tries), np.zeros((aimed, tries)), lines
     normals, rows = np.empty_like(rest), None if aim.start_normals else starts(columns, rest[:0])
 

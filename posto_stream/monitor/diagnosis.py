@@ -11,7 +11,7 @@ from posto_stream.monitor.sampler import Sampler
 
 
 def misses(sampler: Sampler, pool: Pool, stretch: Stretch) -> tuple[dict[str, Miss], bool]:
-    """The readings that the pool's trajectories do not reach, and whether they only fail to do so together."""
+    """The readings that the pool does not reach, and whether it only fails to reach them together."""
     _, low, high, _, period = stretch.bounds.T[:, :, None]
     values = sampler.simulator.observe(
         pool.rows, stretch.leg, stretch.bounds[:, sieve.ROW], key=pool.epoch.key, ids=pool.ids
@@ -58,7 +58,8 @@ def breakdown_text(sampler: Sampler, breakdown: Breakdown) -> str:
                     return f"{culprit} gives {value} {where}"
             if np.isnan(margins[0]):
                 return f"a constraint is not a number {where}"
-            return f"the property {list(model.properties)[np.isnan(margins).argmax() - 1]} is not a number {where}"
+            name = list(model.properties)[np.isnan(margins).argmax() - 1]
+            return f"the property {name} is not a number {where}"
     assert simulator.clock_row >= 0
     return f"the chain jumps too often to reach t={leg.end}"
 

@@ -35,7 +35,6 @@ class Drawn(NamedTuple):
     tries: int
     chance: float  # that a blind try would pass, as estimated
     breakdown: Breakdown | None
-    clearance: float  # the least in any stretch
 
 
 def starts_from(sampler: Sampler, origin: Origin, ids: Array) -> aiming.Starts:
@@ -93,7 +92,6 @@ class _Batch:
 
     def __init__(self, effort: Effort, epoch: Epoch, stretches: Sequence[Stretch], ids: Array) -> None:
         self.breakdown: Breakdown | None = None
-        self.clearance = math.inf
         self.costs = self._run(effort, epoch, stretches, ids)
 
     def _run(self, effort: Effort, epoch: Epoch, stretches: Sequence[Stretch], ids: Array) -> Iterator[float]:
@@ -101,8 +99,6 @@ class _Batch:
             pool = sifted.pool
             if sifted.broken_weight and sifted.broken_weight > _NEGLIGIBLE * before.weights.mean():
                 self.breakdown = Breakdown(epoch, pool.stretches, sifted.broken_id)
-            if pool.count > 30 and pool.clearance < self.clearance:
-                self.clearance = pool.clearance
             self.pool = pool
             yield before.count * effort.try_cost(stretch, aim) + effort.call_cost(aim)
 
@@ -114,14 +110,13 @@ def draw(
     target: float,
     limit: float,
     least: float,
-    patience: float | None = None,
 ) -> Sliced[Drawn]:
     """Draws until the effective number of valid trajectories reaches `target`, or `limit` steps are spent.
 
     With a limit of 0, it makes just `target` tries.
-    It settles for `least` when the rest would cost more than `patience`, and gives up once that is clearly out of reach.
+    It settles for `least` when the rest would be dear, and gives up once that is clearly out of reach.
     """
-    patience = limit / 20 if patience is None else patience
+    patience = limit / 20
     size, started = _batch_size(effort, epoch, stretches), effort.spent
     share = math.prod(stretch.share for stretch in stretches)
     # A forecast may be far off, so the first round is a small part of what the limit allows.
@@ -130,14 +125,18 @@ def draw(
     wanted = min(hope * target / share if share else 4 * target, max(affordable, target), 4 * size)
     wanted = wanted if limit else target
     pools: list[Pool] = []
-    tries, valid, level, breakdown, clearance = 0, 0.0, 0.0, None, math.inf
+    tries, breakdown = 0, None
     while True:
         count = max(math.ceil(wanted), 64)
         # The split does not depend on the cores at hand, and so neither does the result.
         pieces = math.ceil(count / size)
         pieces += pieces % 2 * (count * sum(stretch.steps for stretch in stretches) > effort.slice)
         edges = [tries + count * piece // pieces for piece in range(pieces + 1)]
-        batches = [_Batch(effort, epoch, stretches, np.arange(*ends)) for ends in pairwise(edges) if ends[0] < ends[1]]
+        batches = [
+            _Batch(effort, epoch, stretches, np.arange(*ends))
+            for ends in pairwise(edges)
+            if ends[0] < ends[1]
+        ]
         tries += count
         effort.tries += count
         if effort.spread and pieces > 1:
@@ -146,31 +145,25 @@ def draw(
             for cost in batch.costs:
                 if effort.charge(cost):
                     yield
-            breakdown, clearance = batch.breakdown or breakdown, min(clearance, batch.clearance)
+            breakdown = batch.breakdown or breakdown
             if batch.pool.count:
-                batch.pool = _culled(batch.pool, _level([batch.pool, *pools[-16:]])[1])
+                batch.pool = culled(batch.pool, pools[-16:])
                 pools += [batch.pool] if batch.pool.count else []
         (valid, level), spent = _level(pools), effort.spent - started
         hoped = valid + 3 * math.sqrt(valid) + 3
         if (
-            valid >= 0.97 * target
-            and valid >= least
+            (valid >= 0.97 * target and valid >= least)
             or spent >= limit
             or (valid >= least and spent > patience)
         ):
             break
         if spent * least / hoped > limit and spent > limit / 100:
             break
-        needed = (
-            least if spent * target / hoped > 1.5 * patience and patience < limit else target
-        ) * 1.02 + 2 * math.sqrt(least)
+        needed = (least if spent * target / hoped > 1.5 * patience else target) * 1.02 + 2 * math.sqrt(least)
         wanted = tries * min(needed / (valid + 1) - 1, max(3, 2 * valid), (limit - spent) / spent)
-    pool = joined(pools) if pools else batches[-1].pool
-    if level not in (0, 1):
-        pool.weights[:] /= level
-        pool = pool.holding(pool.table[:, : pool.count])
+    pool = levelled(joined(pools)) if pools else batches[-1].pool
     chance = valid * level / tries / math.prod([aiming.scale(aim) for aim in epoch.aims if aim])
-    return Drawn(pool, tries, chance, breakdown, clearance)
+    return Drawn(pool, tries, chance, breakdown)
 
 
 def _batch_size(effort: Effort, epoch: Epoch, stretches: Sequence[Stretch]) -> float:
@@ -187,12 +180,23 @@ def _batch_size(effort: Effort, epoch: Epoch, stretches: Sequence[Stretch]) -> f
     return max(size, _LEAST_BATCH)
 
 
-def _culled(pool: Pool, level: float) -> Pool:
-    """Weights far below the level are raised or dropped at fair odds, so that none passes for a witness."""
+def levelled(pool: Pool) -> Pool:
+    """Weights near 1."""
+    if (level := _level([pool])[1]) == 1:
+        return pool
+    pool.weights[:] /= level
+    return pool.holding(pool.table[:, : pool.count])
+
+
+def culled(pool: Pool, others: Sequence[Pool] = ()) -> Pool:
+    """Weights far below the usual are raised or dropped at fair odds, so that none passes for a witness."""
     if pool.figures[sieve.TOTAL] == pool.figures[sieve.SQUARES] == pool.count:
         return pool
+    level = _level([pool, *others])[1]
     luck = uniforms(derive(pool.epoch.key, level), pool.ids, 1)[0]
-    return pool.holding(pool.table[:, : sieve.cull(pool.table, pool.count, pool.height, _FLOOR * level, luck)])
+    return pool.holding(
+        pool.table[:, : sieve.cull(pool.table, pool.count, pool.height, _FLOOR * level, luck)]
+    )
 
 
 def _level(pools: list[Pool]) -> tuple[float, float]:

@@ -53,7 +53,7 @@ def second_opinion(effort: Effort, sampling: Sampling, start: float) -> Sliced[P
 
 
 def have_mixed(witnesses: Pool, pool: Pool, named_rows: int) -> bool:
-    """Whether the witnesses are now spread like all the others, so that no later record can single them out."""
+    """Whether the witnesses are spread like all the others, so that no record can single them out."""
     if witnesses.valid < ENOUGH_WITNESSES:
         return False
     (mean, spread), (pool_mean, pool_spread) = _moments(witnesses, named_rows), _moments(pool, named_rows)

@@ -23,7 +23,7 @@ QUIET_RECORDS = 3
 """An excursion is over after this many records without an unsafe stretch."""
 
 RULED_OUT_ODDS = 1e-3
-"""Unbounded noise excludes nothing outright. Records that make the witnesses this much rarer rule them out."""
+"""Unbounded noise excludes nothing outright. Witnesses that become this much rarer are ruled out."""
 
 
 class Excursion(Struct, eq=False):
@@ -204,7 +204,7 @@ class Review:
         mask = sum(
             bit
             for bit, _, start, end in _stretches(sampling, -1)
-            if event.start <= end and start < event.end or start == end == event.end
+            if (event.start <= end and start < event.end) or start == end == event.end
         )
         columns = np.flatnonzero(pool.histories(check) & mask)
         risk = float(pool.weights[columns].sum() / pool.figures[sieve.TOTAL])

@@ -29,11 +29,13 @@ def _groups(model: Model) -> list[list[int]]:
 def first_shares(model: Model, stretch: Stretch) -> Array:
     """Of the tries, that have a jolt in each group."""
     kinds, groups = [law.kind for law in model.noise.values()], _groups(model) if stretch.steps else []
-    return np.array([_CHOICE_SHARE / len(groups) if kinds[each[0]] == "choice" else _HEAVY_SHARE for each in groups])
+    return np.array(
+        [_CHOICE_SHARE / len(groups) if kinds[each[0]] == "choice" else _HEAVY_SHARE for each in groups]
+    )
 
 
 def drawn_apart(model: Model, stretch: Stretch, aim: Aim, key: int, ids: Array) -> tuple[Array, Array]:
-    """The tries' normals without their part along the aim, and the density of each group's jolts over the prior's."""
+    """The tries' normals less their part along the aim, and each group's density over the prior's."""
     key = derive(key, stretch.index)
     normals = standard_normals(key, ids, aim.directions.shape[1])
     steps = aim.start_normals + len(model.noise) * np.arange(int(stretch.steps))[:, None]

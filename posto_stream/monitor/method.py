@@ -65,7 +65,9 @@ def choose(effort: Effort, origin: Origin, stretch: Stretch, before: Stretch, ad
         cost = tries * effort.try_cost(stretch, aim)
         aimed, epoch, pool = yield from _pilot(effort, origin, stretch, aim, tries)
         if tries > _FIRST_PILOT and blind.valid < _SURE:
-            blind, _, _ = yield from _pilot(effort, origin, stretch, None, cost / effort.try_cost(stretch, None))
+            blind, _, _ = yield from _pilot(
+                effort, origin, stretch, None, cost / effort.try_cost(stretch, None)
+            )
         # A method that finds far less than the other does has overlooked a way into the box.
         rivals = [each for each in (blind, aimed) if each.valid]
         found = max((each.chance * (1 if each.valid >= 3 else 0.1) for each in rivals), default=0.0)

@@ -83,7 +83,7 @@ class Monitor:
                 marks = (*self._marks, Mark(sampling, record))
                 self._marks = () if record.handling == "gap" else marks[-kept:]
         self.sampling, self._resting, self.changes = step.sampling, False, tuple(closed)
-        self._found = step.found and step.found.pool
+        self._found = step.found.pool if step.found else None
         counterexample = None
         if alarm or self.ledger.open or self._has_news(step):
             yield
@@ -103,7 +103,7 @@ class Monitor:
 
     def reset(self) -> None:
         """Closes the incidents, into `changes`, and forgets the verdict. The next record is a first one."""
-        self.changes = tuple(self.ledger.close_all(self.sampling.t, self.last and self.last.time))
+        self.changes = tuple(self.ledger.close_all(self.sampling.t, self.last.time if self.last else None))
         self.ledger = self._new_ledger(self.ledger.next_id)
         self.sampling, self.last, self._marks, self._resting = Sampling(), None, (), False
         self._found = None

@@ -8,11 +8,12 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import astuple
 
 from posto_stream.model.jit import compiled
 from posto_stream.model.simulator import NOTHING, Array
 from posto_stream.monitor import sieve
-from posto_stream.monitor.drawing import Breakdown, _levelled, begin
+from posto_stream.monitor.drawing import Breakdown, begin, culled, levelled
 from posto_stream.monitor.pools import Epoch, Pool, Stretch, joined
 from posto_stream.monitor.sampler import Sampler
 
@@ -45,9 +46,8 @@ class BlindTries:
     def __init__(self, sampler: Sampler, epoch: Epoch, stretches: Sequence[Stretch]) -> None:
         self.sampler, self.epoch = sampler, epoch
         self._opening, self._stretches = stretches[0], tuple(stretches[1:])
-        self._legs = np.array([stretch.packed for stretch in stretches])
-        self._bounds = np.concatenate([stretch.bounds for stretch in stretches])
-        self._bound_ends = np.cumsum([len(stretch.bounds) for stretch in stretches])
+        self._legs = np.concatenate([stretch.packed for stretch in stretches])
+        self._leg_ends = np.cumsum([len(stretch.packed) for stretch in stretches])
 
     def valid(
         self, target: int, least: int, limit: float, progress: Progress | None = None
@@ -75,7 +75,7 @@ class BlindTries:
             wanted = min(tries * (missing + math.sqrt(abs(missing))) / hoped, (limit - spent) / try_cost + 1)
         if valid < least:
             return None
-        pool = _levelled(joined([batch.pool for batch in batches if batch.pool]))
+        pool = levelled(culled(joined([batch.pool for batch in batches if batch.pool])))
         return Rejection(pool, tries, spent, self._near(batches), breakdown) if pool.valid >= least else None
 
     def _round(self, first: int, count: int, try_cost: float) -> list[_Batch]:
@@ -97,19 +97,19 @@ class BlindTries:
     def _batch(self, ids: Array) -> _Batch:
         sampler, epoch = self.sampler, self.epoch
         start, _ = begin(sampler, epoch, (), ids)
-        pool, steps, _, broken_id = sampler.sift(start, self._opening, mode=sieve.OPEN)
-        counts, broken_ids = np.zeros(len(self._legs), np.int64), np.full(len(self._legs), -1)
-        figures = np.zeros((len(self._legs), len(pool.figures)))
+        pool, steps, _, broken_id = astuple(sampler.sift(start, self._opening, mode=sieve.OPEN))
+        counts, broken_ids = np.zeros_like(self._leg_ends), np.full_like(self._leg_ends, -1)
+        figures = np.zeros((len(counts), len(pool.figures)))
         counts[0], figures[0], broken_ids[0] = pool.count, pool.figures, broken_id
         if sampler.model.dynamics:
             for at, stretch in enumerate(self._stretches, 1):
                 if pool:
-                    pool, taken, _, broken_ids[at] = sampler.sift(pool, stretch)
+                    pool, taken, _, broken_ids[at] = astuple(sampler.sift(pool, stretch))
                     counts[at], figures[at], steps = pool.count, pool.figures, steps + taken
         else:
             table, steps = _through(
-                *sampler.simulator.kernel.machine, pool.table, epoch.key, self._legs, self._bounds,
-                self._bound_ends, NOTHING, sieve.EXTEND, counts, figures, broken_ids,
+                *sampler.simulator.kernel.machine, pool.table, epoch.key, self._legs, self._leg_ends,
+                NOTHING, sieve.EXTEND, counts, figures, broken_ids,
             )  # fmt: skip
             sampler.simulator.raise_failure()
             count, index = int(counts[-1]), self._opening.index + len(self._stretches)
@@ -143,20 +143,20 @@ class BlindTries:
 
 @compiled
 def _through(
-    plans: Array, shared: Array, laws: Array, table: Array, key: int, legs: Array, bounds: Array,
-    bound_ends: Array, no_noise: Array, mode: int, counts: Array, figures: Array, broken_ids: Array,
+    plans: Array, shared: Array, laws: Array, table: Array, key: int, legs: Array, leg_ends: Array,
+    no_noise: Array, mode: int, counts: Array, figures: Array, broken_ids: Array,
 ) -> tuple[Array, int]:  # fmt: skip
     """Sifts `counts[0]` trajectories at each later record, whose entries in the last three it fills in.
 
     Returns the last table and the steps simulated.
     """
     spare, steps = np.empty_like(table), 0
-    for at in range(1, len(legs)):
+    for at in range(1, len(leg_ends)):
         if not counts[at - 1]:
             break
-        box = bounds[bound_ends[at - 1] : bound_ends[at]]
+        leg = legs[leg_ends[at - 1] : leg_ends[at]]
         counts[at], taken, _, broken_ids[at] = sieve.sieve(
-            plans, shared, laws, table, counts[at - 1], key, legs[at], no_noise, box, mode, spare, figures[at]
+            plans, shared, laws, table, counts[at - 1], key, leg, no_noise, mode, spare, figures[at]
         )
         table, spare, steps = spare, table, steps + taken
     return table, steps

@@ -195,7 +195,7 @@ class Rewind:
         older = [each for each in untried if self._distance(each) >= 2 * distance or each is self.anchors[-1]]
         left = effort.left / effort.budget
         if best.pool.valid < effort.required:
-            # If many ancestors lead to the record, it is the latest noise that is rare, and the past is no help.
+            # If many ancestors lead to the record, only the latest noise is rare, and the past is no help.
             nearest = [each for each in untried if each is self.anchors[0]]
             older = nearest if best.ancestors >= _HOPELESSLY_THIN else older or nearest
             # The forecast means little yet, and a hopeless draw soon gives up.
@@ -219,9 +219,13 @@ class Rewind:
         latest = max(each for each in close if each <= index)
         distance = max(self.stretch.index - latest + 1, 2 * (self.stretch.index - index), max(tried) + 1)
         older = [each for each in self.anchors if self._distance(each) >= distance] or self.anchors[-1:]
-        very_near = any(each.clearance < _VERY_NEAR_DEVIATIONS for each in self.unsettled if each.index <= index)
+        very_near = any(
+            each.clearance < _VERY_NEAR_DEVIATIONS for each in self.unsettled if each.index <= index
+        )
         allowance = self.effort.left / self.effort.budget / 8 if very_near else 3 * ROUTINE
-        return older[0] if self._cost(older[0]) < allowance and self._distance(older[0]) not in tried else None
+        return (
+            older[0] if self._cost(older[0]) < allowance and self._distance(older[0]) not in tried else None
+        )
 
     def _attempt(self, anchor: Anchor) -> Sliced[_Attempt]:
         effort, distance, target = self.effort, self._distance(anchor), self._target(anchor)
@@ -261,7 +265,7 @@ class Rewind:
         return self.loosen
 
     def _last_resort(self) -> Sliced[_Attempt]:
-        """Copies that never part may have lost the true state. Before blaming the record, spread them wider."""
+        """Copies that never part may have lost the true state. Before blaming the record, spread them."""
         effort = self.effort
         pools = [each for each in self.anchors if isinstance(each, Pool)]
         pools = [each for each in pools if math.prod(s.share for s in self._after(each)[:-1]) > 0.02]

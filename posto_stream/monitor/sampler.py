@@ -63,7 +63,10 @@ class Sampler:
         """A stretch along this leg to the latest reading of each signal in these."""
         readings = {name: box for each in stretches for name, box in each.readings.items()}
         bounds = {bound[sieve.ROW]: bound for each in stretches for bound in each.bounds}
-        packed, last = np.concatenate([self.simulator.packed(leg), *bounds.values()], dtype=float), stretches[-1]
+        packed, last = (
+            np.concatenate([self.simulator.packed(leg), *bounds.values()], dtype=float),
+            stretches[-1],
+        )
         return Stretch(last.index, leg, readings, last.time, packed, leg.end - leg.start)
 
     def sift(
@@ -79,7 +82,9 @@ class Sampler:
             packed = np.concatenate([self.simulator.packed(standing_at(stretch.leg)), *defined], dtype=float)
         if noise is None:
             python_steps = self.model.dynamics and mode == sieve.EXTEND
-            noise = self.simulator.given(pool.rows, stretch.leg, epoch.key, pool.ids) if python_steps else NOTHING
+            noise = (
+                self.simulator.given(pool.rows, stretch.leg, epoch.key, pool.ids) if python_steps else NOTHING
+            )
         kept, figures = np.empty((self.table_rows, tried)), np.empty(self._figure_count)
         kernel = self.simulator.kernel
         plan, shared, laws = kernel.machine

@@ -1,4 +1,4 @@
-"""All that the sampler knows of one stream after a record. It is never changed, so it can be rolled back to."""
+"""All that the sampler knows of one stream after a record. It never changes, so it can be rolled back."""
 
 from msgspec import Struct
 

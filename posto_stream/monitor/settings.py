@@ -3,7 +3,7 @@
 import math
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import astuple
 
 from posto_stream.errors import InputError
 
@@ -36,7 +36,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
     def at(self, confidence: float | None) -> "Settings":
         """These settings, at another confidence if one is given."""
-        return self if confidence is None else Settings(**asdict(self) | {"confidence": confidence})
+        return self if confidence is None else Settings(confidence, *astuple(self)[1:])
 
     @property
     def required(self) -> int:

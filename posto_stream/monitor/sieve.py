@@ -74,7 +74,7 @@ def _drop_weightless(table: Array, weight_row: int, first: int, end: int) -> int
 
 @inlined
 def _in_order(bits: int) -> int:
-    """A double's bits as an integer of the same rank, and back. LLVM vectorises only the minimum of integers."""
+    """A double's bits as an integer of the same rank, and back. LLVM vectorises only integer minima."""
     return bits ^ ((bits >> 63) & (2**63 - 1))
 
 
@@ -121,7 +121,7 @@ def tally(table: Array, count: int, height: int, figures: Array) -> None:
 
 @compiled(_nrt=False)
 def cull(table: Array, count: int, height: int, floor: float, luck: Array) -> int:
-    """Raises each weight below the floor to it, or drops its trajectory, at fair odds. Returns how many stay."""
+    """Raises each low weight to the floor, or drops its trajectory, at fair odds. Returns how many stay."""
     wide_vectors()
     weight = table[height]
     for i in range(count):

@@ -63,7 +63,7 @@ def project(normals: Array, directions: Array) -> Array:
 
 @compiled(_nrt=False)
 def magnified_density(rest: Array, rows: Array, directions: Array, scale: float, ratio: Array) -> None:
-    """Over the prior's, of normals that lost their part along the directions after one of `rows` was scaled."""
+    """Over the prior's: one of `rows` was scaled, and then the part along the directions was taken away."""
     wide_vectors()
     extra = scale * scale - 1
     fill_lanes(ratio, 0, len(ratio), 0.0)
@@ -79,7 +79,7 @@ def magnified_density(rest: Array, rows: Array, directions: Array, scale: float,
 
 @compiled
 def refit(gradients: Array, slopes: Array, axes: Array) -> None:
-    """Factors gradients (direction, reading, n) by Gram-Schmidt, in place. A singular one keeps its old fit."""
+    """Factors gradients (direction, reading, n) by Gram-Schmidt, in place. If singular, the old fit stays."""
     wide_vectors()
     m, _, n = gradients.shape
     lower, size, unsound = np.zeros((m, m, n)), np.empty(n), np.zeros(n)
@@ -117,7 +117,9 @@ def _keep_unless(unsound: Array, new: Array, kept: Array) -> None:
 
 
 @compiled
-def approach(readings: Array, along: Array, offsets: Array, slopes: Array, axes: Array) -> tuple[Array, Array]:
+def approach(
+    readings: Array, along: Array, offsets: Array, slopes: Array, axes: Array
+) -> tuple[Array, Array]:
     """Moves each line's `offsets` so that it passes through the readings at `along`.
 
     Returns one Newton step on from `along`, towards the likeliest point of the box, and whether each
@@ -193,7 +195,15 @@ def propose(offsets: Array, slopes: Array, axes: Array, uniforms: Array, weights
     second, third, prior = caution * _WIDER_SHARES[0], caution * _WIDER_SHARES[1], caution * _PRIOR_SHARE
     shares = (1 - second - third - prior, second, third)
     drawn, below, masses, rows = np.empty((m, n)), np.zeros((3, n)), np.empty((3, n)), np.zeros((7, n))
-    middle, half, rank, reach, flat, ratio, length = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6]
+    middle, half, rank, reach, flat, ratio, length = (
+        rows[0],
+        rows[1],
+        rows[2],
+        rows[3],
+        rows[4],
+        rows[5],
+        rows[6],
+    )
     for j in range(m):
         copy_lanes(offsets[j], 0, middle, 0, n)
         for k in range(j):
@@ -225,7 +235,9 @@ def propose(offsets: Array, slopes: Array, axes: Array, uniforms: Array, weights
             for i in range(n):
                 chosen, extent = (first <= choice[i]) & (choice[i] < last), widening * half[i]
                 density = select(mass[i] == 0, flat[i], 1.0) / select(mass[i] == 0, extent, mass[i])
-                ratio[i] += select(chosen | (abs(value[i] - middle[i]) <= extent), shares[part] * density, 0.0)
+                ratio[i] += select(
+                    chosen | (abs(value[i] - middle[i]) <= extent), shares[part] * density, 0.0
+                )
             first = last
         for i in range(n):
             weights[i] /= ratio[i]

@@ -145,7 +145,7 @@ class Tracker:
             rooted = pool.epoch.origin is sampling.origin
             sampling = replace(sampling, rooted=rooted, reach=refill.reach, likeness=refill.likeness)
             if sufficient and refill.past_in_doubt:
-                detail = f"the budget was too small to tell what the record at t={stretch.leg.end} implies for the past"
+                detail = f"too little evidence on what the record at t={stretch.leg.end} implies for the past"
                 sampling = _doubting(replace(sampling, settled=stretch.index - 1), "budget", detail)
             self._forget_before(pool)
             self.tries, self.spent = self.tries + effort.tries, self.spent + effort.spent
@@ -160,13 +160,17 @@ class Tracker:
         return replace(self._lost(sampling, stretch, before, pool), found=found)
 
     def _lost(self, sampling: Sampling, stretch: Stretch, before: Pool, pool: Pool) -> Step:
-        """Too few trajectories reach the record, or none. Those that did, or else the forecast, keep what is hidden."""
+        """Too few trajectories reach the record, or none. They, or else the forecast, keep what is hidden."""
         where = f"the record at t={stretch.leg.end}"
         unread = replace(stretch, readings={})
-        known = pool if pool.valid >= 30 else self.sampler.sift(before, self.sampler.along(stretch.leg, unread)).pool
+        known = (
+            pool
+            if pool.valid >= 30
+            else self.sampler.sift(before, self.sampler.along(stretch.leg, unread)).pool
+        )
         if pool.count:
             worth = min(pool.valid, ancestry.ancestors(pool))
-            detail = f"the budget gave evidence worth only {worth:.0f} of {self.required} trajectories through {where}"
+            detail = f"the budget gave only {worth:.0f} of {self.required} trajectories through {where}"
             return self._failed(sampling, stretch, "budget", detail, known=known)
         missed, together = diagnosis.misses(self.sampler, before, stretch)
         model = self.sampler.model

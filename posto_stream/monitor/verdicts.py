@@ -37,13 +37,16 @@ def verdict_of(
     past, risk, risk_now, properties = None, 0.0, 0.0, None
     margin, valid = alarm.margin if alarm else math.nan, 0
     if pool is not None:
-        margin, valid = untied(pool.figures[sieve.CHECKS + sieve.LEAST]), int(pool.figures[sieve.VALID] + 1e-6)
+        margin, valid = (
+            untied(pool.figures[sieve.CHECKS + sieve.LEAST]),
+            int(pool.figures[sieve.VALID] + 1e-6),
+        )
     if pool is None or pool.figures[sieve.ANY_HISTORY] or ledger.open or ledger.accounts[0].cause:
         past, (risk, risk_now) = ledger.cause(0), _risks(pool, ledger, 0, independent)
     if sampler.checks > 1:
         properties = _properties(sampler, pool, step, ledger, independent)
         for check, each in enumerate(properties.values(), 1):
-            past = graver(past, cause) if (cause := ledger.cause(check)) else past
+            past = graver(past, found) if (found := ledger.cause(check)) else past
             risk, risk_now = 1 - (1 - risk) * (1 - each.risk), max(risk_now, each.risk_now)
         if pool and risk_now:
             risk_now = pool.share(dict.fromkeys(range(sampler.checks), 1))

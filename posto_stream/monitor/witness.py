@@ -55,7 +55,8 @@ def _around(
         last += 1
     opening = run[first]
     if first:
-        end = Paths(*(part[-1:] for part in opening.paths[:3]), opening.paths.noise[:0])
+        values, margins, probes, noise = opening.paths
+        end = Paths(values[-1:], margins[-1:], probes[-1:], noise[:0])
         opening = opening._replace(
             leg=Leg(opening.leg.end, opening.leg.end, opening.leg.next_inputs or ()), paths=end
         )
@@ -93,7 +94,8 @@ def counterexample_from(
     """
     model, clock_row = simulator.model, simulator.clock_row
     defaults = tuple(model.inputs.values())
-    values, margins, noise, inputs = [], [], [], [parts[0][0].inputs or defaults]
+    values: list[Array] = []
+    margins, noise, inputs = [], [], [parts[0][0].inputs or defaults]
     for leg, paths in parts:
         end = len(paths.values)
         if clock_row >= 0:  # a chain repeats its last sample
@@ -110,7 +112,9 @@ def counterexample_from(
     unsafe = np.concatenate(margins) < 0
     sample = int((unsafe & (steps > after) if (unsafe & (steps > after)).any() else unsafe).argmax())
     t = steps[sample].item()
-    times = np.interp(steps, *zip(*stamps, strict=True)).tolist() if stamps else None
+    times = (
+        np.interp(steps, [t for t, _ in stamps], [time for _, time in stamps]).tolist() if stamps else None
+    )
     name = list(model.properties)[check - 1] if check else None
     broken = (
         model.properties[name] if name else simulator.nearest_constraint(rows[sample], t, tuple(held[sample]))

@@ -35,7 +35,7 @@ CASES = {
             "parameters": {"leak": [0.1, 0.3]},
             "noise": {"rain": {"exponential": 0.1}, "draw": {"student_t": {"df": 4, "scale": 0.02}}},
             "equations": {"level'": "level - (leak if level > 0.5 else leak / 2) * level + rain + draw"},
-            "safety_constraints": [{"unsafe": "level > 1.1 or level < 0"}],
+            "safety_constraints": [{"unsafe": "level > 1.05 or level < 0"}],
         },
         [
             Record(t, {"level": box})
