@@ -30,6 +30,7 @@ Pairs = tuple[str, ...]
     "--wrap", multiple=True, metavar="NAME=PERIOD", help="An angle's period, such as 360 or 6.2832."
 )
 @click.option("--topic", help="The topic, or MAVLink message type, that has the signals.")
+@click.option("--stream", metavar="FIELD", help="The field that names the vehicle, if there are several.")
 @click.option("--time", metavar="FIELD", help="The field with the time.  [default: one with a usual name]")
 @click.option(
     "--time-unit",
@@ -172,6 +173,7 @@ def _with_flags(
     log: Path,
     signals: Pairs,
     topic: str | None,
+    stream: str | None,
     time: str | None,
     time_unit: Any,
     **numbers: Pairs,
@@ -202,7 +204,8 @@ def _with_flags(
         with located(f"signal {name}"):
             converted[name] = convert((place if topic else {}) | table, SignalConfig)
     clock = replace(config.time, field=time or config.time.field, unit=time_unit or config.time.unit)
-    return replace(config, signals=converted, time=clock)
+    naming = replace(config.stream, field=stream or config.stream.field)
+    return replace(config, signals=converted, time=clock, stream=naming)
 
 
 def _model_text(file: dict[str, Any]) -> str:

@@ -43,16 +43,7 @@ def fit_form(
     recording = {name: [row[index] for row in rows] for index, name in enumerate(signals)}
     notes = []
     for name, parts in recording.items():
-        if (count := sum(len(each.times) for each in parts)) < FEWEST_READINGS:
-            raise InputError(
-                f"a fit needs {FEWEST_READINGS} readings of {name} beside the other signals, not {count}"
-            )
-        recording[name] = without_glitches(parts)
-        values, tolerances = np.hstack([each[1:] for each in recording[name]])
-        if len(values) < count:
-            notes.append(f"{name} has wild readings, which were left out: {count - len(values)}")
-        if np.ptp(values) <= np.median(tolerances):
-            notes.append(f"{name} never moves by more than its tolerance, so the model expects it to stay")
+        recording[name] = _checked(name, parts, trips, notes)
     periods = {
         name: period
         for trip in trips
@@ -73,6 +64,23 @@ def fit_form(
     notes += [f"{name} is moved by {' and '.join(sorted(drive.sources))}" for name, drive in drives.items()]
     notes += [f"{name} rests at 0 and never goes below" for name in signals if name in floored]
     return Fitted(model_file(axes, drives, floored, step), form_of(signals, drives), notes)
+
+
+def _checked(name: str, parts: list[Series], trips: Sequence[Trip], notes: list[str]) -> list[Series]:
+    """The readings that are fit for use. What the user should know of them goes into `notes`."""
+    if (count := sum(len(each.times) for each in parts)) < FEWEST_READINGS:
+        raise InputError(
+            f"a fit needs {FEWEST_READINGS} readings of {name} beside the other signals, not {count}"
+        )
+    if sum(name in each.readings for trip in trips for each in trip) > 1.5 * count:
+        notes.append(f"many readings of {name} share a time; if they are of several vehicles, give --stream")
+    parts = without_glitches(parts)
+    values, tolerances = np.hstack([each[1:] for each in parts])
+    if len(values) < count:
+        notes.append(f"{name} has wild readings, which were left out: {count - len(values)}")
+    if np.ptp(values) <= np.median(tolerances):
+        notes.append(f"{name} never moves by more than its tolerance, so the model expects it to stay")
+    return parts
 
 
 def _rests_at_zero(parts: Sequence[Series]) -> bool:
