@@ -112,11 +112,12 @@ tests:
             exp_annotations: {summary: The safety of a has been unknown for five minutes}
       - {eval_time: 330s, alertname: PostoUnknown}
 
-  - name: a lasting backlog or any shed record is falling behind, and a spike is not
+  - name: a lasting backlog or any shed record is falling behind, and a spike or a slow start is not
     interval: 10s
     input_series:
       - {series: 'posto_backlog_age_seconds{instance="slow"}', values: 0 9x5 0x20}
       - {series: 'posto_backlog_age_seconds{instance="spike"}', values: 0x4 9 0x20}
+      - {series: 'posto_backlog_age_seconds{instance="starting"}', values: _ _ _ 3 13 23 0x20}
       - {series: 'posto_shed_records_total{instance="shedding"}', values: 0 1x25}
     alert_rule_test:
       - eval_time: 50s

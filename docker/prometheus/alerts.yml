@@ -74,8 +74,11 @@ groups:
         annotations:
           summary: The monitor is down or hung, so nothing is being checked
 
+      # Without the offset, the first scrape would fire this while a new monitor compiles its model.
       - alert: PostoFallingBehind
-        expr: min_over_time(posto_backlog_age_seconds[30s]) > 2 or increase(posto_shed_records_total[2m]) > 0
+        expr: |
+          (min_over_time(posto_backlog_age_seconds[30s]) > 2 and posto_backlog_age_seconds offset 30s > 2)
+          or increase(posto_shed_records_total[2m]) > 0
         labels: {severity: warning}
         annotations:
           summary: Records arrive faster than they can be sampled
