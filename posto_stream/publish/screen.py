@@ -137,7 +137,9 @@ def _single(name: str, state: ShownStream, width: int) -> list[RenderableType]:
     for title, each in (last.properties or {}).items():
         facts = f"  {printable(title)}  risk {percent(each.risk_now)}  robustness {number(each.robustness)}"
         now = "UNKNOWN" if state.status else each.now
-        lines.append(_line(_label("property"), _word(now), facts, "  pending" if each.pending else ""))
+        facts += "  pending" if each.pending else ""
+        earlier = ("  so far ", _word("UNSAFE")) if each.verdict == "UNSAFE" != now else ()
+        lines.append(_line(_label("property"), _word(now), facts, *earlier))
     margins = list(state.margins)[-max(1, width - 10) :]
     finite = [margin for margin in margins if math.isfinite(margin)]
     extent = f"  (from {number(min(finite))} to {number(max(finite))} in the chart)" if finite else ""

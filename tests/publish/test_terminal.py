@@ -54,6 +54,11 @@ def test_a_silent_stream_shows_nothing_safe():
     assert "SAFE" not in text
 
 
+def test_a_property_that_was_violated_earlier_says_so():
+    properties = {"settles": PropertyVerdict("UNSAFE", "SAFE", 1, 0, 0.5, False)}
+    assert "SAFE  settles  risk 0%  robustness 0.5  so far UNSAFE" in screen([verdict(properties=properties)])
+
+
 def test_progress_shows_only_for_a_recording_and_never_rounds_up():
     assert "99% read" in screen([verdict()], share_read=0.999)
     assert "% read" not in screen([verdict()])
