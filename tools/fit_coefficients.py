@@ -40,6 +40,7 @@ FITS = {
         [0, 0.02944],
         7,
     ),
+    "ROUGH_LOG": ("2 atanh(s) / s, in s^2", over_root(lambda s: 2 * mp.atanh(s) / s), [0, 0.02944], 4),
     "ATAN": ("(atan r - r) / r^3, in r^2", over_root(lambda r: (mp.atan(r) - r) / r**3), [0, 1], 21),
     "NORMAL_TAIL": ("P(Z > z) exp(z^2 / 2) (z + 4), in (z - 4) / (z + 4)", normal_tail, [-1, 0.815], 23),
     "ROUGH_TAIL": (

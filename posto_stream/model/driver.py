@@ -11,7 +11,7 @@ import numpy as np
 from posto_stream.model.codegen import EXPLAIN, LOOK, OBSERVE, STEP
 from posto_stream.model.distributions import draw_step
 from posto_stream.model.jit import bits_of, call_address, compiled, inlined, wide_vectors
-from posto_stream.model.randomness import seed_lanes
+from posto_stream.model.randomness import draw_jumps, seed_lanes
 
 Array = np.ndarray
 
@@ -20,14 +20,16 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 MAX_JUMPS = 1_000_000
 """In one leg of a chain. A trajectory that needs more stops short, with its clock before the leg's end."""
 
+_PACKING_PAYS = 16  # jumps, after which the trajectories that have arrived make room for the others
+
 
 @compiled
 def new_block(plan: Any) -> tuple[Array, Array]:
-    """The rows of one block and its generators, aligned to cache lines."""
+    """The rows of one block, and its generators followed by two rows of notes, aligned to cache lines."""
     size = plan.rows * plan.width
-    space = np.empty(size + 2 * plan.width + 8)
+    space = np.empty(size + 4 * plan.width + 8)
     skip = -np.int64(space.ctypes.data // 8) & 7
-    return space[skip : skip + size], space[skip + size : skip + size + 2 * plan.width].view(np.uint64)
+    return space[skip : skip + size], space[skip + size : skip + size + 4 * plan.width].view(np.uint64)
 
 
 @inlined
@@ -73,11 +75,49 @@ def _set_inputs(plan: Any, work: Array, lanes: int, leg: Array, first: int) -> N
 
 
 @inlined
-def _finished(plan: Any, work: Array, count: int, until: float) -> int:
-    finished = 0
+def _running(plan: Any, work: Array, count: int, until: float) -> int:
+    running = 0
     for i in range(count):
-        finished += not work[np.uint64(plan.clock_row * plan.width + i)] < until
-    return finished
+        running += work[np.uint64(plan.clock_row * plan.width + i)] < until
+    return running
+
+
+@inlined
+def _swap(values: Array, offset: int, generator: Array, width: int, first: int, last: int) -> None:
+    for k in range(abs(last - first)):
+        note = 2 * width + (first + k if first < last else first - 1 - k)
+        a = np.uint64(offset) + generator[np.uint64(note)]
+        b = np.uint64(offset) + generator[np.uint64(note + width)]
+        values[a], values[b] = values[b], values[a]
+
+
+@compiled(_nrt=False)
+def _swap_lanes(plan: Any, work: Array, generator: Array, first: int, last: int) -> None:
+    """Makes the noted swaps from `first` to `last` or, if that is backwards, takes them back."""
+    width = plan.width
+    for row in range(plan.margin_row + 1):
+        _swap(work, row * width, generator, width, first, last)
+    for row in range(plan.output_row, plan.output_row + plan.outputs + plan.memory_rows):
+        _swap(work, row * width, generator, width, first, last)
+    for row in range(2 * (first < last)):
+        _swap(generator, row * width, generator, width, first, last)
+
+
+@compiled(_nrt=False)
+def _pack(plan: Any, work: Array, generator: Array, kept: int, count: int, until: float, swaps: int) -> int:
+    """Moves a chain's running trajectories into the first `kept` lanes. Returns the swaps so far."""
+    clock, notes = work[plan.clock_row * plan.width :], generator[2 * plan.width :]
+    noted = filled = swaps
+    for lane in range(kept, count):
+        notes[np.uint64(noted)] = lane
+        noted += clock[np.uint64(lane)] < until
+    for lane in range(kept):
+        notes[np.uint64(plan.width + filled)] = lane
+        filled += not clock[np.uint64(lane)] < until
+        if filled >= noted:
+            break
+    _swap_lanes(plan, work, generator, swaps, noted)
+    return noted
 
 
 @compiled(_nrt=False)
@@ -111,16 +151,24 @@ def run_block(
         fill_lanes(generator, 0, 2 * width * (count < lanes), _GOLDEN)  # for the spare lanes
         seed_lanes(generator, salted, ids[first : first + count], width, count)
 
+    running, swaps = count, 0
     for sample in range(steps + 1):
         last = sample == steps
+        if running + 32 <= lanes and sample > _PACKING_PAYS and drawing and not tracing:
+            swaps = _pack(plan, work, generator, (running + 31) & -32, min(count, lanes), end, swaps)
+            lanes = (running + 31) & -32
         if sample:
             if not drawing:
                 for k in range(plan.noise_count):
                     _load(given[sample - 1, k], first, count, noise, k * width, lanes)
+            elif chain:
+                draw_jumps(generator, width, noise, lanes)
             elif plan.noise_count:
                 draw_step(laws, generator, noise, width, lanes)
             call_address(plan.address, work, shared, lanes, STEP, start + sample - 1, end)
-            last |= chain and _finished(plan, work, count, end) == count
+            if chain:
+                running = _running(plan, work, min(count, lanes), end)
+                last |= running == 0
         if own_inputs:
             for k in range(plan.noise_count, given.shape[1]):
                 _load(given[min(sample, steps - 1), k], first, count, noise, k * width, lanes)
@@ -139,6 +187,9 @@ def run_block(
             _clear_margins(plan, work, lanes)
         if last:
             break
+    if lanes < count:
+        _swap_lanes(plan, work, generator, swaps, 0)
+        lanes = (count + 31) & -32
     if chain and plan.input_count:
         _set_inputs(plan, work, lanes, leg, 2 + plan.input_count)
         call_address(plan.address, work, shared, lanes, LOOK, end, end)

@@ -63,7 +63,9 @@ class Program:
         return self.graph.add("row", detail=row)
 
     def _rounded(self, state: str, value: int) -> int:
-        return self.graph.apply("round", value) if state in self.model.integers else value
+        op, args, _ = self.graph.values[value]
+        counts = op in ("+", "-") and args == (self._row(self.rows[state]), self.graph.number(1))
+        return self.graph.apply("round", value) if state in self.model.integers and not counts else value
 
     def _equations(self) -> Stores:
         model = self.model
@@ -82,8 +84,9 @@ class Program:
         wait, pick = map(self._row, self.noise_rows)
         total, cumulative = graph.number(0), []
         for guard, rate, _ in self.model.transitions:
-            enabled = apply("if", graph.of(guard), graph.of(rate), graph.number(0))
-            total = apply("+", total, apply("negative_nan", enabled))
+            # Written so that a constant rate is checked outside the loop, and a guard masks one addition.
+            added = apply("+", total, apply("negative_nan", graph.of(rate)))
+            total = apply("if", graph.of(guard), added, total)
             cumulative.append(total)
         until = graph.add("until")
         arrival = apply("+", self._row(self.clock_row), apply("/", wait, total))

@@ -8,7 +8,12 @@ import numpy as np
 from numba import uint64
 
 from posto_stream.model.jit import compiled, float_of, fma, inlined, wide_vectors
-from posto_stream.model.vector_math import NEAR_SPREAD, near_normal_quantile, normal_quantile
+from posto_stream.model.vector_math import (
+    NEAR_SPREAD,
+    near_normal_quantile,
+    normal_quantile,
+    rough_exponential,
+)
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _BLOCK = 256
@@ -37,15 +42,35 @@ def seed_lanes(generator: np.ndarray, key: np.uint64, ids: np.ndarray, width: in
 
 
 @inlined
-def next_uniform(generator: np.ndarray, width: int, lane: int) -> float:
-    """A lane's next number: one of 2^52 evenly spaced values, strictly between 0 and 1."""
+def _next_word(generator: np.ndarray, width: int, lane: int) -> np.uint64:
     here, there = uint64(lane), uint64(width + lane)  # unsigned indices need no check for wrapping
     first, second = generator[here], generator[there]
-    mantissa = (first + second) >> uint64(12)
+    word = first + second
     second ^= first
     generator[here] = ((first << uint64(24)) | (first >> uint64(40))) ^ second ^ (second << uint64(16))
     generator[there] = (second << uint64(37)) | (second >> uint64(27))
-    return float_of(mantissa | uint64(0x3FF0000000000000)) - (1.0 - 2.0**-53)
+    return word
+
+
+@inlined
+def _share(word: np.uint64) -> float:
+    """One of 2^52 evenly spaced values, strictly between 0 and 1."""
+    return float_of((word >> uint64(12)) | uint64(0x3FF0000000000000)) - (1.0 - 2.0**-53)
+
+
+@inlined
+def next_uniform(generator: np.ndarray, width: int, lane: int) -> float:
+    return _share(_next_word(generator, width, lane))
+
+
+@compiled(_nrt=False)
+def draw_jumps(generator: np.ndarray, width: int, out: np.ndarray, lanes: int) -> None:
+    """A chain's wait and pick, as two rows. The low half of one word gives the wait, and the top the pick."""
+    wide_vectors()
+    for lane in range(lanes):
+        word = _next_word(generator, width, lane)
+        out[uint64(lane)] = rough_exponential(word)
+        out[uint64(width + lane)] = _share(word)
 
 
 @compiled(_nrt=False)

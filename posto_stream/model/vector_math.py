@@ -217,6 +217,16 @@ def log(x: float) -> float:
 
 
 @inlined
+def rough_exponential(word: np.uint64) -> float:
+    """-log of a word's low 32 bits as a share in (0, 1), to a relative error of 1e-9."""
+    x = fma(np.float64(np.uint32(word)), 2.0**-32, 2.0**-33)
+    k = (bits_of(x) - _SQRT_HALF_BITS) >> 52
+    mantissa = float_of(bits_of(x) - (k << 52))
+    s = (1.0 - mantissa) / (1.0 + mantissa)
+    return fma(np.float64(np.int32(k)), -_LN2, s * _polynomial(s * s, fits.ROUGH_LOG))
+
+
+@inlined
 def atan2(y: float, x: float) -> float:
     steep = abs(y) > abs(x)
     small, large = select(steep, abs(x), abs(y)), select(steep, abs(y), abs(x))

@@ -9,6 +9,7 @@ from scipy import linalg, stats
 from posto_stream.model.expression import FUNCTIONS
 from posto_stream.model.loading import model_from_dict
 from posto_stream.model.simulator import Leg, Simulator
+from posto_stream.model.starts import draw_start
 from tests import plain_model
 from tests.plain_model import PlainModel
 
@@ -191,3 +192,19 @@ def test_a_chain_jumps_as_its_given_noise_says(queue):
 def test_a_chain_with_no_rate_waits_and_a_negative_rate_is_no_number(queue):
     assert queue.advance(np.zeros((2, 1)), Leg(0, 5, (0.0,))).rows[:, 0].tolist() == [0, 5]
     assert np.isnan(queue.advance(np.zeros((2, 1)), Leg(0, 5, (-1.0,))).margins).all()
+
+
+@pytest.mark.parametrize("count", [33, 256, 301])
+def test_packing_a_chains_running_trajectories_changes_none(count):
+    """A trace is never packed. Rates that differ widely make the trajectories arrive one by one."""
+    flips = [{"guard": "1", "rate": "r", "update": {"n'": f"n {sign} 1"}} for sign in "+-"]
+    model = model_from_dict(
+        {"state_vars": ["n"], "initial": {"n": 0}, "parameters": {"r": [0, 100]}, "transitions": flips}
+        | {"safety_constraints": [{"unsafe": "n > 5"}]}
+    )
+    simulator = Simulator(model)
+    rows = draw_start(simulator, {}, count, 0)
+    packed, paths = simulator.advance(rows, Leg(0, 2), key=1), simulator.trace(rows, Leg(0, 2), key=1)
+    assert (packed.rows == paths.values[-1]).all() and (packed.margins == paths.margins[1:].min(axis=0)).all()
+    assert stats.kstest(paths.noise[:20, 0].ravel(), "expon").pvalue > 1e-3
+    assert abs(np.corrcoef(*paths.noise[:20].swapaxes(0, 1).reshape(2, -1))[0, 1]) < 4 / (20 * count) ** 0.5
