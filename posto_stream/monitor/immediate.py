@@ -58,7 +58,8 @@ class RecordCheck:
     def _safe_range(self, unsafe: Node) -> tuple[str, float, float]:
         """For `signal op number`, an open range of the signal in which it is safe."""
         if unsafe.op in ("<", "<=", ">", ">="):
-            for signal, limit, above in ((*unsafe.args, ">"), (*unsafe.args[::-1], "<")):
+            left, right = unsafe.args
+            for signal, limit, above in ((left, right, ">"), (right, left, "<")):
                 if signal.op == "name" and limit.op in ("number", "name"):
                     value = limit.value if limit.op == "number" else self._model.constants.get(limit.name)
                     if value is not None:
