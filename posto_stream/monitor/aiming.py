@@ -79,8 +79,11 @@ def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int)
     if not chosen:
         return None, steps
     basis, shares = np.array(directions), jolts.first_shares(sampler.model, stretch)
+    moved_by = (gradient[chosen] != 0).astype(float)
+    linked = np.linalg.matrix_power(moved_by @ moved_by.T > 0, len(chosen))
+    slopes = np.tril(gradient[chosen] @ basis.T)
     return Aim(
-        basis, np.tril(gradient[chosen] @ basis.T), stretch.bounds[chosen], start_normals, shares
+        basis, slopes, stretch.bounds[chosen], start_normals, shares, tuple(linked.argmax(axis=1).tolist())
     ), steps
 
 
@@ -129,8 +132,14 @@ def _lines(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, rest: A
             )
             normals, rows = np.empty_like(rest), rows if rows is None else rows.take(going, axis=1)
         if round_ in _REFITS:
-            nudged = np.array([readings(along + nudge[:, None]) for nudge in _NUDGE * np.eye(aimed)])
-            steering.refit((nudged - found) / _NUDGE, *open_lines[1:])
+            # The parts may touch after all, away from where the aim was planned. Later refits find that.
+            parts = np.array(aim.parts) * (round_ == _REFITS[0])
+            same = parts[:, None] == parts
+            turns = np.tril(same, -1).sum(axis=1)
+            nudged = np.array(
+                [readings(along + _NUDGE * (turns == k)[:, None]) for k in range(turns.max() + 1)]
+            )
+            steering.refit((nudged - found)[turns] * (same / _NUDGE)[..., None], *open_lines[1:])
             moved, _ = steering.approach(found, along, *open_lines)
         along = moved
     return lines

@@ -160,7 +160,9 @@ def draw(
         if spent * least / hoped > limit and spent > limit / 100:
             break
         needed = (least if spent * target / hoped > 1.5 * patience else target) * 1.02 + 2 * math.sqrt(least)
-        wanted = tries * min(needed / (valid + 1) - 1, max(3, 2 * valid), (limit - spent) / spent)
+        # One heavy weight can hold the effective number down for a while, which says little of the rest.
+        growth = 1.5 if any(epoch.aims) else max(3, 2 * valid)
+        wanted = tries * min(needed / (valid + 1) - 1, growth, (limit - spent) / spent)
     pool = levelled(joined(pools)) if pools else batches[-1].pool
     chance = valid * level / tries / math.prod([aiming.scale(aim) for aim in epoch.aims if aim])
     return Drawn(pool, tries, chance, breakdown)

@@ -74,7 +74,7 @@ class Effort:
         if aim is None:
             return blind
         aimed = len(aim.bounds)
-        return 2.5 * (aimed + 5) * blind + 40 * aimed / self.sampler.step_cost
+        return 2.5 * (max(map(aim.parts.count, aim.parts)) + 5) * blind + 40 * aimed / self.sampler.step_cost
 
     def call_cost(self, aim: Aim | None) -> float:
         return _CALL * (50 if aim else 1) / self.sampler.step_cost

@@ -134,7 +134,7 @@ class Rewind:
         """A surplus saves refills, if it outlasts the next record, but makes every record dearer."""
         effort, stretch = self.effort, self.stretch
         if stretch.share <= 0.5 or stretch.aim:
-            return effort.required * (1.1 if self._distance(anchor) == 1 else 1.5)
+            return effort.required * (1.03 if self._distance(anchor) == 1 else 1.5)
         if self.near or isinstance(anchor, Origin):
             return effort.required * 2
         lately = self.recent[-16:]

@@ -17,8 +17,8 @@ TOLERANCE = 0.03
 
 # Each entry is drawn from a mixture of ever wider boxes. What the shares leave goes to all of the prior,
 # so that the weights are right however badly the straight line fits.
-_WIDENINGS = (1.04, 2.0, 8.0)
-_WIDER_SHARES, _PRIOR_SHARE = (0.04, 0.015), 0.005
+_WIDENINGS = (1.01, 1.15, 3.5)
+_WIDER_SHARES, _PRIOR_SHARE = (0.4, 0.08), 0.005
 _ROOT_TWO_PI = 2.5066282746310002
 
 
