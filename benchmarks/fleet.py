@@ -24,7 +24,7 @@ started, rate = time.monotonic(), float(sys.argv[2])
 for sent in range(0, 10**9, 20):
     time.sleep(max(started + sent / rate - time.monotonic(), 0))
     for t in range(sent, sent + 20):
-        socket.send(b'{"stream":"flood","t":%d,"state":{"x":[0.15,0.21],"y":[0.6,0.66]}}' % (1000 + 200 * t))
+        socket.send(b'{"stream":"flood","t":%d,"state":{"x":[0.13,0.18],"y":[0.54,0.59]}}' % (1000 + 200 * t))
 """
 
 

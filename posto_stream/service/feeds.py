@@ -27,7 +27,7 @@ async def feed_source(service: Service, source: Source) -> None:
     live = not os.path.isfile(source.name)
     while batch := await source.receive():
         arrival = time()
-        pipeline.overflowing = pipeline.overflowing and pipeline.queued >= pipeline.capacity
+        pipeline.overflowing = pipeline.overflowing and pipeline.queued >= pipeline.brim
         for delivery in batch:
             try:
                 items = pipeline.intake.accept(

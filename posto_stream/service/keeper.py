@@ -8,6 +8,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic, time
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from msgspec import Struct
 from posto_stream.errors import InputError
 from posto_stream.events import Incident, Status, encode
 from posto_stream.publish.sinks import Outgoing
+from posto_stream.records import Record
 from posto_stream.service.jobs import Job, Result
 from posto_stream.service.outlets import STUCK_SECONDS, Outlet
 from posto_stream.service.pipeline import Pipeline, Stream
@@ -197,6 +199,9 @@ class Keeper:
         for number, task, shed in saved.journal:
             if number > last + 1:
                 submit(stream, Job(last, Status(stream.name, None, "skipped"), now, repeat=True))
+            if number > saved.published and isinstance(task, Record):
+                with suppress(InputError):  # it was made for another model, as its job will report
+                    self._pipeline.check(stream, task)
             if number > last:
                 submit(stream, Job(number, task, now, shed=shed, repeat=number <= saved.published))
                 last = number

@@ -67,7 +67,7 @@ class Pipeline:
         self.observe_restored: Callable[[Verdict], None] | None = None
         self.awaited: Stream | None = None  # stands in for the first stream, so that total silence is stale
         self.strict = False  # a record that fails ends the run, as it must for a log
-        self.overflowing = False  # the queue is full and not moving
+        self.overflowing = False  # the queue is at its brim and not moving
         self.queued = self.records = self.shed = 0
         self.repeats = 0  # queued jobs that only bring a monitor back to where it was before a restart
         self.repeated_at = -math.inf
@@ -102,6 +102,12 @@ class Pipeline:
         if name not in self.streams:
             self.streams[name] = Stream(name, self.rules.profile_for(name))
         return self.streams[name]
+
+    def check(self, stream: Stream, record: Record) -> bool:
+        """The immediate check. Returns whether it raised an alarm."""
+        if alarm := self._checks[stream.model].alarm(record):
+            self.emit(alarm)
+        return alarm is not None
 
     def enqueue(self, stream: Stream, task: Record | Status, patient: bool = True) -> None:
         stream.numbered += 1
@@ -145,6 +151,11 @@ class Pipeline:
         return self._limits.queue + self.repeats
 
     @property
+    def brim(self) -> int:
+        """A backlog that is being shed may wait behind one long record. This much room keeps others going."""
+        return self.capacity + self._limits.queue // 2
+
+    @property
     def outcome(self) -> Outcome:
         """The worst verdict of any stream. With no record there is no evidence."""
         if not self.records:
@@ -170,12 +181,10 @@ class Pipeline:
         if self.awaited:
             self._stop_awaiting(self.awaited, record.stream)
         stream = self.streams.get(record.stream) or self.stream(record.stream)
-        alarm = self._checks[stream.model].alarm(record)
-        if alarm:
-            self.emit(alarm)
+        alarming = self.check(stream, record)
         stream.heard_at, stream.t, stream.live = monotonic(), record.t, live
         stream.stale = stream.signed_off = stream.retired = False
-        if self.overflowing and not patient and not (alarm and self.queued < 2 * self.capacity):
+        if self.overflowing and not patient and not self._has_a_place(stream, alarming):
             stream.skipped = True
             self.shed += 1
             return self.reject(stream.name, "overload", "checked, but the queue is full", record.t)
@@ -183,6 +192,10 @@ class Pipeline:
             stream.skipped = False
             self.enqueue(stream, Status(stream.name, record.t, "skipped", "records were lost to overload"))
         self.enqueue(stream, record, patient)
+
+    def _has_a_place(self, stream: Stream, alarming: bool) -> bool:
+        within_share = len(stream.jobs) <= self._limits.queue // len(self.streams)
+        return (alarming or within_share) and self.queued < 2 * self.capacity
 
     def _stop_awaiting(self, awaited: Stream, speaker: str) -> None:
         self.awaited = None

@@ -12,7 +12,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue, SimpleQueue
 from time import monotonic
 from typing import Any, Protocol
 
@@ -40,13 +40,13 @@ class Sampler(Protocol):
     def submit(self, lane: Lane, job: Job) -> None: ...
 
     def work(self) -> None:
-        """Take a turn now, if the work is done here."""
+        """Answer now the streams that had no backlog, if the work is done here."""
 
     def forget(self, lane: Lane) -> None: ...
 
 
 class LocalSampler:
-    """A lane with jobs is in exactly one place: parked until its model is warm, ready, or in the thread."""
+    """A lane with jobs is in exactly one place: parked until its model is warm, in line, or in a thread."""
 
     needs_checkpoints = False
 
@@ -57,9 +57,10 @@ class LocalSampler:
         self._answered = answered
         self._loop = asyncio.get_running_loop()
         self._parked: dict[int, list[Lane]] = {model: [] for model in range(len(recipe.models))}
+        self._fresh: deque[Lane] = deque()  # they had no backlog, and so go first
         self._ready: deque[Lane] = deque()
-        self._long: SimpleQueue[tuple[Lane, Generator[None, None, Result]] | None] = SimpleQueue()
-        self._done: SimpleQueue[tuple[Lane, Result]] = SimpleQueue()
+        self._long: SimpleQueue[tuple[Lane, Generator[None, None, Result], float] | None] = SimpleQueue()
+        self._done: Queue[tuple[Lane, Result]] = Queue()
         self._threads: list[threading.Thread] = []  # only the last takes new slices
         self._slice_began = math.inf
         self._scheduled = False
@@ -83,14 +84,17 @@ class LocalSampler:
         lane.jobs.append(job)
         if len(lane.jobs) > 1:
             return
-        self._parked.get(lane.model, self._ready).append(lane)
+        self._parked.get(lane.model, self._fresh).append(lane)
         if not self._scheduled:
             self._schedule()
 
     def work(self) -> None:
-        ready, deadline = self._ready, monotonic() + TURN_SECONDS
-        while ready:
-            lane = ready.popleft()
+        self._serve(self._fresh)
+
+    def _serve(self, lanes: deque[Lane]) -> None:
+        deadline = monotonic() + TURN_SECONDS
+        while lanes:
+            lane = lanes.popleft()
             slices = perform(lane, self._recipe)
             try:
                 next(slices)
@@ -100,11 +104,12 @@ class LocalSampler:
             except StopIteration as done:
                 self._finish(lane, done.value)
             else:
-                self._long.put((lane, slices))
-                if len(lane.jobs) == 1:  # a stream with a backlog gets no favours
+                favoured = len(lane.jobs) == 1  # a stream with a backlog gets no favours
+                self._long.put((lane, slices, LEND_SECONDS * favoured))
+                if favoured:
                     self._await_briefly(lane)
-            if ready and monotonic() > deadline:
-                return self._schedule()
+            if lanes and monotonic() > deadline:
+                return
 
     def forget(self, lane: Lane) -> None:
         lane.monitor = None
@@ -141,7 +146,10 @@ class LocalSampler:
                 first()
             else:
                 self._scheduled = False
-            self.work()
+            self._serve(self._fresh)
+            self._serve(self._ready)
+            if self._fresh or self._ready:
+                self._schedule()
         except Exception as error:
             self._stopped = True
             self._failure.set_exception(error)
@@ -172,14 +180,16 @@ class LocalSampler:
     def _do_long_jobs(self) -> None:
         this = threading.current_thread()
         while self._threads[-1] is this and (item := self._long.get()) and not self._stopped:
-            self._slice_began = monotonic()
+            (lane, slices, seconds), self._slice_began = item, monotonic()
             try:
-                next(item[1])
+                next(slices)
+                while monotonic() < self._slice_began + seconds and self._threads[-1] is this:
+                    next(slices)
             except StopIteration as done:
-                self._done.put((item[0], done.value))
+                self._done.put((lane, done.value))
                 self._on_loop(self._collect)
             else:
-                self._long.put(item)
+                self._long.put((lane, slices, 0))
 
 
 def _raise(error: Exception) -> None:

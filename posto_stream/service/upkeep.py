@@ -12,7 +12,8 @@ from posto_stream.service.config import Config
 from posto_stream.service.pipeline import Pipeline, Stream
 
 CHECKPOINT_SECONDS = 60.0
-PUSH_BACK_SECONDS = 1.0
+SHED_SECONDS = 0.002  # between searches of the whole fleet for the longest backlog
+PUSH_BACK_SECONDS = 0.2
 CATCH_UP_LAGS = 4
 
 
@@ -20,7 +21,7 @@ class Upkeep:
     def __init__(self, pipeline: Pipeline, config: Config) -> None:
         self._pipeline = pipeline
         self._config = config
-        self._checkpointed_at = 0.0
+        self._checkpointed_at = self._made_room_at = 0.0
 
     def expect(self, live: bool) -> None:
         """Start the clocks of the expected streams. Unless some are named, any one stream is expected."""
@@ -58,17 +59,19 @@ class Upkeep:
                 pipeline.checkpoint(due)
 
     async def make_room(self) -> None:
-        """The queue is full: shed the longest backlog, and hold the senders back while it goes."""
-        pipeline, limits = self._pipeline, self._config.limits
-        if not limits.shed:
+        """The queue is full: shed the longest backlog. At the brim, hold the senders back as it goes."""
+        pipeline = self._pipeline
+        if not self._config.limits.shed:
             return await pipeline.drained(pipeline.capacity - 1)
-        self.shed(max(pipeline.streams.values(), key=lambda each: len(each.jobs)), "the queue is full")
-        if not pipeline.overflowing:
+        if monotonic() - self._made_room_at > SHED_SECONDS:
+            self._made_room_at = monotonic()
+            self.shed(max(pipeline.streams.values(), key=lambda each: len(each.jobs)), "the queue is full")
+        if not pipeline.overflowing and pipeline.queued >= pipeline.brim:
             try:
                 async with asyncio.timeout(PUSH_BACK_SECONDS):
-                    await pipeline.drained(pipeline.capacity - 1)
+                    await pipeline.drained(pipeline.brim - 1)
             except TimeoutError:
-                pipeline.overflowing = True  # to wait longer would hold up alarms
+                pipeline.overflowing = True  # to wait longer would hold up alarms and other streams
 
     def shed(self, stream: Stream, why: str) -> None:
         if stream.jobs and stream.jobs[0].number > stream.shed_until:

@@ -243,11 +243,14 @@ async def test_a_queue_that_does_not_move_stays_bounded_and_lets_alarms_through(
     async with service_inside(tmp_path, limits={"queue": 300}) as live:
         live.send(*payloads[:999], unsafe_payload(step_of(payloads[999])))
         await eventually(lambda: live.of("alarm"))
+        live.send(*jet_payloads(5, "calm"))
+        await eventually(lambda: "calm" in live.pipeline.streams)
         assert live.pipeline.queued < 600
         compiling.set()
         await eventually(lambda: not live.pipeline.queued, 80)
-    assert len(live.of("verdict")) + len(live.of("reject", reason="overload")) == 1000
-    assert live.of("verdict")[-1]["verdict"] == "UNSAFE"
+    assert len(live.of("verdict")) + len(live.of("reject", reason="overload")) == 1005
+    assert live.of("verdict", stream="default")[-1]["verdict"] == "UNSAFE"
+    assert live.of("verdict", stream="calm", now="SAFE") and not live.of("reject", stream="calm")
 
 
 @in_event_loop

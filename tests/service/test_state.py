@@ -8,6 +8,8 @@ import pytest
 
 from benchmarks.workloads import jet_log
 from posto_stream import InputError, Monitor, load_model
+from posto_stream.ingest.payloads import parse_record
+from posto_stream.service.store import Changes, Store
 from tests.servers import Broker, eventually, publish, wait_until
 from tests.service.running import Process, jet_model, jet_payloads, service_inside, step_of, unsafe_payload
 from tests.transports import in_event_loop
@@ -46,6 +48,19 @@ def test_after_a_kill_it_resumes_with_its_open_incidents(tmp_path):
     by_step = {each["t"]: each for each in service.of("verdict", stream="a")}
     assert list(by_step.values()) == [monitor.push(record).to_dict() for record in jet_log(60, stream="a")]
     assert json.loads((state / "incidents.jsonl").read_text().splitlines()[0]) == service.of("incident")[0]
+
+
+@in_event_loop
+async def test_an_alarm_that_a_crash_kept_from_the_sinks_goes_out_after_it(tmp_path):
+    store, file = Store(tmp_path / "state"), tmp_path / "events.jsonl"
+    fingerprint = load_model(jet_model(tmp_path)).fingerprint
+    store.commit(
+        Changes([("a", 1, parse_record(unsafe_payload(7, "a")))], [], [("a", fingerprint, b"", b"")])
+    )
+    store.close()
+    async with service_inside(tmp_path, state=str(store.folder), sinks=[str(file)]):
+        await eventually(lambda: '"type":"verdict"' in file.read_text(), 80)
+    assert json.loads(file.read_text().splitlines()[0]).items() >= {"type": "alarm", "t": 7}.items()
 
 
 @in_event_loop
