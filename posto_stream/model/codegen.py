@@ -120,7 +120,7 @@ class _Writer:
     def __init__(self, program: Program, width: int, networks: Mapping[str, NetworkPlace]) -> None:
         self.graph, self.width, self.networks = program.graph, width, networks
         self.first_temporary = program.row_count
-        self.temporary_rows = 0
+        self.temporary_rows = self.loops = 0
         self.functions: set[tuple[str, int]] = set()
 
     def one_pass(self, flag: int, stores: Stores) -> list[str]:
@@ -167,18 +167,22 @@ class _Writer:
 
     def _loop(self, stores: Stores, results: Mapping[int, int]) -> list[str]:
         """Every load comes before every store, so all equations read the old state."""
+        # Each name is assigned once: numba walks the whole function again for every name that is not.
+        self.loops += 1
+        value, lane = f"v{self.loops}_", f"i{self.loops}"
+
+        def cell(row: int) -> str:
+            return f"w[{row * self.width} + {lane}]"
+
         lines = []
         for position in self.graph.needed(stores.values(), stop_at=results):
             op, args, detail = self.graph.values[position]
             if op == "output":
-                code = self._cell(results[args[0]] + int(detail))  # type: ignore[arg-type]
+                code = cell(results[args[0]] + int(detail))  # type: ignore[arg-type]
             elif position in results or op == "row":
-                code = self._cell(results.get(position, detail))  # type: ignore[arg-type]
+                code = cell(results.get(position, detail))  # type: ignore[arg-type]
             else:
-                code = _INLINE[op].format(*(f"v{arg}" for arg in args), detail=detail)
-            lines.append(f"v{position} = {code}")
-        lines += [f"{self._cell(row)} = v{position}" for row, position in stores.items()]
-        return ["for i in range(lanes):", *(f"    {line}" for line in lines)]
-
-    def _cell(self, row: int) -> str:
-        return f"w[{row * self.width} + i]"
+                code = _INLINE[op].format(*(f"{value}{arg}" for arg in args), detail=detail)
+            lines.append(f"{value}{position} = {code}")
+        lines += [f"{cell(row)} = {value}{position}" for row, position in stores.items()]
+        return [f"for {lane} in range(lanes):", *(f"    {line}" for line in lines)]
