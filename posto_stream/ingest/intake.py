@@ -182,8 +182,8 @@ class Intake:
             found = self._find(signals, message)
         try:
             if not found:
-                wanted = (signal.field or name for name, signal in signals.items())
-                raise Rejected("unmapped", fields.never_appeared(wanted, fields.paths(message)))
+                paths = (signal.field or name for name, signal in signals.items())
+                raise Rejected("unmapped", fields.never_appeared(paths, fields.paths(message)))
             values = read_values(found, signals, message, model.inputs)
             items = (
                 self._place(values, message, model, name, arrival, retained)
@@ -272,7 +272,8 @@ class Intake:
         items = stream.stepped(record, checksum, model, retained and not self._fresh(record.time, arrival))
         if number is None or not abs(number) < 2**63:
             return items
-        return stream.count(number, topic, self._mapping.sequence and self._mapping.sequence.modulo) + items
+        sequence = self._mapping.sequence
+        return stream.count(number, topic, sequence.modulo if sequence else None) + items
 
     def _with_tolerances(self, record: Record, model: Model) -> Record:
         state = record.state

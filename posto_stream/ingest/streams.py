@@ -70,6 +70,7 @@ class Stream:
         if why := self._why_new_segment(place, stale):
             if place != "silence":
                 self._restart(t, place)
+            self._broken = False
             return self._segment(replace(record, handling="gap"), why)
         return self._late(replace(record, handling="check")) if place == "late" else [record]
 
@@ -110,9 +111,8 @@ class Stream:
             t, values.state, values.inputs or None, self.name, seconds,
             values.deviations or None, values.periods or None, handling, at_step,
         )  # fmt: skip
-        items = self._segment(record, why) if why else self._late(record) if place == "late" else [record]
         self._broken = stale and not stamped
-        return items
+        return self._segment(record, why) if why else self._late(record) if place == "late" else [record]
 
     def count(self, number: int, topic: str, modulo: int | None) -> list[Record | Status]:
         """Take a sequence number, and report any that were skipped."""
@@ -162,7 +162,6 @@ class Stream:
             self._duplicates.keep_last()
 
     def _segment(self, record: Record, why: str) -> list[Record | Status]:
-        self._broken = False
         return [Status(self.name, record.t, "segment", why, time=record.time), record]
 
     def _late(self, record: Record) -> list[Record | Status]:

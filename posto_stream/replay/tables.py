@@ -1,6 +1,7 @@
 """CSV files, as loggers and spreadsheets write them."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -25,7 +26,7 @@ _NUMBER_OR_DATE = re.compile(r"^\W*\d[\d.,]*$|\d\d")
 def read_table(path: Path, wanted: Collection[str], progress: Progress) -> Iterator[Entry]:
     """Rows by column name. A column that differs from a `wanted` one only in case takes its name."""
     size = path.stat().st_size
-    with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
+    with open(path, "rb") as raw, io.TextIOWrapper(raw, "utf-8-sig", "replace", newline="") as file:
         start = list(islice(file, PREAMBLE))
         try:
             delimiter, skipped = _layout(start, wanted)
@@ -40,7 +41,7 @@ def read_table(path: Path, wanted: Collection[str], progress: Progress) -> Itera
             cells = _Cells(delimiter, start[skipped + 1 :])
             for row in rows:
                 if not rows.line_num % 512 and size:
-                    progress(file.buffer.tell() / size)
+                    progress(raw.tell() / size)
                 if not any(map(str.strip, row)) or row == header or row[0].startswith("#"):
                     continue
                 if rows.line_num == 2 and not any(_NUMBER_OR_DATE.search(cell.strip()) for cell in row):

@@ -32,8 +32,8 @@ def test_the_filter_gives_a_gaussian_models_exact_likelihood():
         covariance[i, j] += sum(power[i - k] @ added @ power[j - k] for k in range(min(i, j) + 1))
     seen = np.isfinite(readings)
     found = log_likelihood(
-        readings, 0.1, np.arange(6) == 0, np.ones((6, 2)), motion, np.tile(added[upper], (2, 1, 1)),
-        np.ones(1), np.tile([1.0, 0, 0], (2, 1, 1)), 0.3, np.array([0, 0, 0, *start[upper]]),
+        readings, 0.1, np.arange(6) == 0, np.ones((6, 2)), np.tile(motion, (2, 1, 1)),
+        np.tile(added[upper], (2, 1, 1)), np.ones(1), np.tile([1.0, 0, 0], (2, 1, 1)), 0.3, np.array([0, 0, 0, *start[upper]]),
     )  # fmt: skip
     assert found == approx(
         stats.multivariate_normal(cov=covariance[seen][:, seen]).logpdf(readings[seen]), abs=1e-4
@@ -93,7 +93,7 @@ def test_the_written_equations_are_the_law_that_was_fitted(parts):
     jolts = np.array([response(name) for name in file["noise"]])
     assert np.triu(jolts.T @ jolts) == approx(added[:size, :size])
     if size > 1:
-        assert approx(motion[:size, :size]) == np.array([response(name) for name in states]).T
+        assert approx(motion[0, :size, :size]) == np.array([response(name) for name in states]).T
 
 
 def wandering(seed):

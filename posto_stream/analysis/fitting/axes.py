@@ -7,6 +7,7 @@
 
 Each T is a fresh Student's t. The hidden volatility holds for a while and then jumps to a new level; it
 sets `gust`, and to the power of `coupling` also `hum`. Both can grow or shrink with the signal's own value.
+A high volatility can also make the rate last longer, as a manoeuvre outlasts a wobble.
 Flutter is fresh at each step: small and normal, or now and then a spike to one side.
 """
 
@@ -33,13 +34,23 @@ _SPIKES = ("spike_chance", "spike", "spike_spread")
 _PUSH = ("push_noise", "push_keep", "spring")
 _STATES = (
     ("flutter", "flutter_slant", *_SPIKES),
-    ("range", "switch", "coupling"),
-    ("rate_noise", "rate_keep", *_PUSH),
+    ("range", "switch", "coupling", "lasting"),
+    ("rate_noise", "rate_keep", "lasting", *_PUSH),
     _PUSH,
 )
-_TERMS = (_SPIKES, ("flutter_slant",), ("flutter",), ("slant",), ("rate_noise",), ("shift_noise",))
+_TERMS = (
+    _SPIKES,
+    ("flutter_slant",),
+    ("flutter",),
+    ("slant",),
+    ("lasting",),
+    ("rate_noise",),
+    ("shift_noise",),
+)
 
 _TAIL_EDGES = np.array([0, 0.04, 0.4, 1])
+# A long standstill makes a start look all but impossible, and then the monitor cannot follow one.
+_WIDEST_RANGE, _RAREST_SWITCH = 3.0, 0.015
 _PIECE = 1_000
 _STRIDE = 0.3  # prior deviations to one unit of the search, which is about the size of a good first step
 
@@ -47,6 +58,7 @@ _STRIDE = 0.3  # prior deviations to one unit of the search, which is about the 
 class Law(NamedTuple):
     push_keep: float
     rate_keep: float
+    lasting: float  # the rate's loss is multiplied by exp(-lasting * volatility)
     spring: float
     push_noise: float
     rate_noise: float
@@ -167,13 +179,14 @@ def _law_at(point: np.ndarray, roughness: float, spike: float) -> Law:
     law = Law(
         push_keep=special.expit(2 * z.push_keep),
         rate_keep=special.expit(3 + 2 * z.rate_keep),
+        lasting=0.6 * np.tanh(z.lasting),
         spring=special.expit(-3 + 2 * z.spring),
         push_noise=size(-1 + 2 * z.push_noise),
         rate_noise=size(-1 + 2 * z.rate_noise),
         shift_noise=size(-1.5 + 2 * z.shift_noise),
         tail=2.5 + 3 * special.expit(z.tail),
-        range=3.5 * special.expit(z.range),
-        switch=special.expit(-3 + 1.5 * z.switch),
+        range=_WIDEST_RANGE * special.expit(z.range),
+        switch=_RAREST_SWITCH + (1 - _RAREST_SWITCH) * special.expit(-3.5 + 1.5 * z.switch),
         coupling=special.expit(1.5 * z.coupling),
         slant=1.2 * np.tanh(z.slant),
         flutter=size(-1.5 + 2 * z.flutter),
@@ -186,9 +199,10 @@ def _law_at(point: np.ndarray, roughness: float, spike: float) -> Law:
 
 
 def _matrices(law: Law) -> tuple[np.ndarray, ...]:
-    keep = law.rate_keep - law.spring
+    keeps = 1 - np.minimum((1 - law.rate_keep) * np.exp(-law.lasting * law.levels), 1) - law.spring
+    push, spring = law.push_keep, law.spring
     motion = np.array(
-        [[1, (1 + keep) / 2, law.push_keep / 2], [0, keep, law.push_keep], [0, -law.spring, law.push_keep]]
+        [[[1, (1 + keep) / 2, push / 2], [0, keep, push], [0, -spring, push]] for keep in keeps]
     )
     gust, hum = np.exp(2 * law.levels), np.exp(2 * law.coupling * law.levels)
     moving = law.push_noise**2 * np.array([0.25, 0.5, 0.5, 1, 1, 1]) + law.rate_noise**2 * np.array(
@@ -214,7 +228,7 @@ def _usual_spike(trips: Sequence[Series]) -> float:
 
 def _grid(trips: Sequence[Series], step: float, low: float, high: float) -> _Grid:
     """The readings moved to their nearest steps. Of a long recording, pieces from all along it."""
-    pieces = []
+    pieces: list[tuple[np.ndarray, np.ndarray]] = []
     for times, values, _ in trips:
         exact = (times - times[0]) / step
         steps = np.rint(exact).astype(int)

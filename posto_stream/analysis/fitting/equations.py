@@ -62,6 +62,9 @@ class _Writer:
             self._add("definitions", "gust", f"exp({' + '.join(exponent)})")
         self._constants(rate_loss=1 - law.rate_keep)
         rate = "(1 - @rate_loss)*@rate"
+        if law.lasting:
+            self._constants(lasting=law.lasting)
+            rate = "max(1 - @rate_loss*exp(-@lasting*@next_volatility), 0)*@rate"
         if law.push_noise:
             self._constants(
                 push_keep=law.push_keep, spring=law.spring / step, push_noise=law.push_noise / step**2

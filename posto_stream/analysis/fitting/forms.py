@@ -41,7 +41,7 @@ def fit_form(
     rows = [[series(trip, name) for name in signals] for trip in trips]
     rows = [row for row in rows if all(len(each.times) >= SHORTEST_TRIP for each in row)]
     recording = {name: [row[index] for row in rows] for index, name in enumerate(signals)}
-    notes = []
+    notes: list[str] = []
     for name, parts in recording.items():
         recording[name] = _checked(name, parts, trips, notes)
     periods = {
@@ -85,4 +85,4 @@ def _checked(name: str, parts: list[Series], trips: Sequence[Trip], notes: list[
 
 def _rests_at_zero(parts: Sequence[Series]) -> bool:
     values = np.concatenate([each.values for each in parts])
-    return values.min() == 0 < values.max() and np.count_nonzero(values == 0) >= 5
+    return bool(values.min() == 0 < values.max() and np.count_nonzero(values == 0) >= 5)

@@ -22,7 +22,7 @@ def log_likelihood(
     variance: float,  # of a reading
     fresh: Array,  # (steps,): a trip starts here
     slants: Array,  # (steps, 2): factors on the variance of the motion and of the flutter
-    motion: Array,  # (3, 3): takes value, rate and push one step on
+    motion: Array,  # (levels, 3, 3): takes value, rate and push one step on
     noise: Array,  # (levels, tails, 6): the covariance that one step adds
     tail_weights: Array,  # (tails,)
     flutter: Array,  # (levels, kinds, 3): the weight, mean and variance of each kind
@@ -52,7 +52,7 @@ def log_likelihood(
                 before[entry] = ((1 - switch) * moments[level, entry] + pooled[entry]) / weight
                 moments[level, entry] = 0.0
             _add_outer(before, -1.0)
-            _move(before, motion, prior)
+            _move(before, motion, level, prior)
             chance[level] = 0.0
             for tail in range(len(tail_weights)):
                 for kind in range(flutter.shape[1] if value == value else 1):
@@ -90,17 +90,19 @@ def _add_outer(gaussian: Array, sign: float) -> None:
 
 
 @inlined
-def _move(gaussian: Array, motion: Array, moved: Array) -> None:
+def _move(gaussian: Array, motion: Array, level: int, moved: Array) -> None:
     entry = 3
     for row in range(3):
-        x, v, a = motion[row, 0], motion[row, 1], motion[row, 2]
+        x, v, a = motion[level, row, 0], motion[level, row, 1], motion[level, row, 2]
         moved[row] = x * gaussian[0] + v * gaussian[1] + a * gaussian[2]
         with_x = x * gaussian[3] + v * gaussian[4] + a * gaussian[5]
         with_v = x * gaussian[4] + v * gaussian[6] + a * gaussian[7]
         with_a = x * gaussian[5] + v * gaussian[7] + a * gaussian[8]
         for column in range(row, 3):
             moved[entry] = (
-                with_x * motion[column, 0] + with_v * motion[column, 1] + with_a * motion[column, 2]
+                with_x * motion[level, column, 0]
+                + with_v * motion[level, column, 1]
+                + with_a * motion[level, column, 2]
             )
             entry += 1
 
