@@ -140,3 +140,23 @@ def agrees_with_exhaustive_search(seed):
 
 def test_random_integer_models_agree_with_exhaustive_search():
     assert {"proved", "fails"} <= {agrees_with_exhaustive_search(seed) for seed in range(16)}
+
+
+def counters(equations, unsafe, choices):
+    plain = {"state_vars": ["x", "y"], "integers": ["x", "y"], "initial": {"x": 0, "y": 0}}
+    return model_from_dict(
+        plain
+        | {"noise": {"e": {"choice": choices}}, "equations": dict(zip(("x'", "y'"), equations, strict=True))}
+        | {"safety_constraints": [{"unsafe": unsafe}]}
+    )
+
+
+def test_spacer_finds_parities_and_ratios():
+    assert prove(counters(("x + 2*e", "y + 4*e"), "x + y == 15", [-1, 0, 1]), seconds=PATIENCE).proved
+    assert prove(counters(("x + e", "y"), "x == 7", [-2, 0, 2]), seconds=PATIENCE).proved
+    assert prove(counters(("x + e", "y + 2*e"), "x == 100 and y != 200", [0, 1]), seconds=PATIENCE).proved
+
+
+def test_a_timer_does_not_hide_a_late_violation():
+    model = counters(("(x + 1) % 30", "y + e if x == 29 else y"), "y >= 3", [0, 1])
+    assert failure(model, methods=["induction"]).violation.t == 90

@@ -116,7 +116,7 @@ class _Encoder:
             earlier = z3.FreshBool()
             kept = _all([earlier, *(self.holds(arg, 0, True) for arg in node.args[:-1])])
             now = _term(_any([self.holds(node.args[-1], 0, True), kept]))
-            self.system.carry(earlier, now, z3.Not(earlier))
+            self.system.carry(earlier, now)
             self.history[node] = [now, earlier]
         return hopeful if offset > 0 else self.remembered(node, -offset)
 
@@ -126,7 +126,7 @@ class _Encoder:
         values = self.history[node]
         while len(values) <= back:
             values.append(z3.FreshBool())
-            self.system.carry(values[-1], values[-2], z3.Not(values[-1]))
+            self.system.carry(values[-1], values[-2])
         return values[back]
 
 

@@ -36,6 +36,7 @@ class Search:
         self.undefined = z3.Not(all_of(*system.needs))
         self.good = z3.And(z3.Not(bad), z3.Not(self.undefined), invariant)
         self.methods = set(methods)
+        self.guidances = [False, True]  # Spacer's settings, which alternate
         self.base, self.step = Unrolling(system, from_start=True), Unrolling(system, from_start=False)
         self.obstacle: str | None = None  # to any proof
         self.last_step = self.deadline = float("inf")
@@ -45,7 +46,7 @@ class Search:
         seconds, depth = _FIRST_TURN_SECONDS, _FIRST_TURN_DEPTH
         while time.monotonic() < self.deadline and self.base.depth <= self.last_step:
             # Spacer gets the most, since it starts afresh each time.
-            for turn, share in ((self._bounded_search, 1), (self._induction, 1), (self._spacer, 4)):
+            for turn, share in ((self._bounded_search, 2), (self._induction, 1), (self._spacer, 5)):
                 with suppress(OutOfTime):
                     if found := turn(min(self.deadline, time.monotonic() + share * seconds), depth):
                         return found
@@ -81,10 +82,14 @@ class Search:
         return None
 
     def _spacer(self, until: float, depth: int) -> Answer | None:
-        if "spacer" in self.methods and spacer.proves(self.system, self.good, until):
-            return Answer("spacer")
-        self.methods.discard("spacer")
-        return None
+        if "spacer" not in self.methods or not self.guidances:
+            return None
+        self.guidances.reverse()
+        holds = spacer.proves(self.system, self.good, until, guided=self.guidances[-1])
+        self.guidances.pop()
+        if holds is False:
+            self.methods.clear()  # which leaves all the time to the search for the shortest counterexample
+        return Answer("spacer") if holds else None
 
     def _give_up_proving(self, obstacle: str) -> None:
         if not self.obstacle:

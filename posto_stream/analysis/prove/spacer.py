@@ -7,8 +7,8 @@ from posto_stream.analysis.prove.terms import Term, all_of
 from posto_stream.analysis.prove.unrolling import OutOfTime, satisfiable
 
 
-def proves(system: System, good: Term, until: float) -> bool:
-    """Whether `good` holds for ever. False says only that Spacer will not show it."""
+def proves(system: System, good: Term, until: float, *, guided: bool) -> bool | None:
+    """Whether `good` holds for ever, or None if Spacer gives up. Guidance finds other invariants."""
     state, after = system.carried, [z3.FreshConst(each.sort()) for each in system.carried]
     invariant = z3.Function("invariant", *(each.sort() for each in state), z3.BoolSort())
     step = all_of(*(new == following for new, following in zip(after, system.following, strict=True)))
@@ -22,6 +22,7 @@ def proves(system: System, good: Term, until: float) -> bool:
 
     solver = z3.SolverFor("HORN")
     solver.set("fp.engine", "spacer")
+    solver.set("fp.spacer.global", guided)
     solver.add(
         [z3.ForAll(state + system.chosen + after, r) for r in rules(invariant(state), invariant(after))]
     )
@@ -31,10 +32,10 @@ def proves(system: System, good: Term, until: float) -> bool:
     except OutOfTime:
         if solver.reason_unknown() in ("", "timeout", "canceled"):
             raise
-        return False
+        return None
     except z3.Z3Exception:
-        return False
+        return None
     # Spacer's support for mixed and non-linear arithmetic is partial, so its answer is checked.
     found, checker = solver.model(), z3.Solver()
     checker.add(z3.Not(z3.And(rules(found.eval(invariant(state)), found.eval(invariant(after))))))
-    return not satisfiable(checker, until)
+    return None if satisfiable(checker, until) else True

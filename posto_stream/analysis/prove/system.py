@@ -29,6 +29,7 @@ class System:
         self.carried: list[Term] = []
         self.following: list[Term] = []
         self.starts: list[Term] = []
+        self.first: list[Term | None] = []  # the start of each, if it has only one
         self.needs: list[Term] = []  # for all that is computed in a step to have a value
         self.moves: Term = TRUE  # a step is possible
         self.variables = {
@@ -47,8 +48,7 @@ class System:
         following = self._jump() if model.transitions else self._equations()
         for name in (*model.states, *model.parameters):
             variable = self.variables[name]
-            start = within(variable, model.initial.get(name, ANYTHING))
-            self.carry(variable, following.get(name, variable), start)
+            self.carry(variable, following.get(name, variable), model.initial.get(name, ANYTHING))
 
     @property
     def chosen(self) -> list[Term]:
@@ -64,7 +64,7 @@ class System:
         """A counter, which is left out unless something reads it."""
         if self._step is None:
             self._step = z3.FreshInt()
-            self.carry(self._step, self._step + 1, self._step == 0)
+            self.carry(self._step, self._step + 1, (0, 0))
             self._allowed.append(self._step >= 0)
         return self._step
 
@@ -76,10 +76,14 @@ class System:
         else:
             self.variables["t"] = self.step
 
-    def carry(self, variable: Term, following: Term, start: Term) -> None:
+    def carry(self, variable: Term, following: Term, start: Interval = ANYTHING) -> None:
+        """A truth starts as false."""
         self.carried.append(variable)
-        self.following.append(following if z3.is_bool(variable) or z3.is_int(variable) else real(following))
-        self.starts.append(start)
+        self.following.append(real(following) if z3.is_real(variable) else following)
+        self.starts.append(z3.Not(variable) if z3.is_bool(variable) else within(variable, start))
+        low, high = start
+        single = low == high and (z3.is_real(variable) or not low % 1)
+        self.first.append(z3.simplify(variable.sort().cast(exact(low))) if single else None)
 
     def assume(self, condition: Node) -> None:
         """Take as given what has been proved."""
@@ -127,6 +131,8 @@ def _noise_variable(law: Distribution) -> Term:
 
 
 def _support(variable: Term, law: Distribution) -> Term:
-    if law.kind == "choice":
-        return z3.Or([variable == exact(value) for value in law.values])
-    return within(variable, law.support)
+    """Bounds, wherever they say it all: the solver would split on every value of a choice."""
+    (low, high), bounds = law.support, within(variable, law.support)
+    if law.kind != "choice" or (z3.is_int(variable) and len(set(law.values)) > high - low):
+        return bounds
+    return z3.And(bounds, z3.Or([variable == exact(value) for value in law.values]))

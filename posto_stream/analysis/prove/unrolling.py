@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import z3
 
 from posto_stream.analysis.prove.system import System
-from posto_stream.analysis.prove.terms import Term, all_of, exact
+from posto_stream.analysis.prove.terms import Term, all_of, as_number, exact
 
 
 class OutOfTime(Exception):
@@ -28,7 +29,7 @@ class Unrolling:
         self.system, self.solver = system, z3.Solver()
         self._variables, self._allowed = system.carried + system.chosen, system.allowed
         self._frames: list[list[tuple[Term, Term]]] = []
-        self._add_frame()
+        self._add_frame(system.first if from_start else ())
         if from_start:
             self.solver.add(self.at(0, all_of(*system.starts)))
 
@@ -45,10 +46,8 @@ class Unrolling:
 
     def extend(self, meanwhile: Term) -> None:
         """Go one step on, along the paths on which `meanwhile` holds at the present end."""
-        self._add_frame()
-        pairs = zip(self._frames[-1], self.system.following, strict=False)
-        step = [variable == self.at(-2, following) for (_, variable), following in pairs]
-        self.solver.add(self.at(-2, z3.And(meanwhile, self.system.moves)), *step)
+        self.solver.add(self.at(-1, z3.And(meanwhile, self.system.moves)))
+        self._add_frame([z3.simplify(self.at(-1, following)) for following in self.system.following])
 
     def solutions(self, condition: Term, until: float) -> Iterator[z3.ModelRef]:
         """The path that `reaches` has just found, then some that keep clear of where rounding matters."""
@@ -69,6 +68,13 @@ class Unrolling:
         self.solver.add(z3.Implies(name, condition))
         return name
 
-    def _add_frame(self) -> None:
-        self._frames.append([(each, z3.FreshConst(each.sort())) for each in self._variables])
+    def _add_frame(self, values: Sequence[Term]) -> None:
+        """A known number stands for itself, so that timers and counters cost the solver nothing."""
+        frame = []
+        for variable, value in zip_longest(self._variables, values):
+            known = value is not None and as_number(value) is not None
+            frame.append((variable, value if known else z3.FreshConst(variable.sort())))
+            if value is not None and not known:
+                self.solver.add(frame[-1][1] == value)
+        self._frames.append(frame)
         self.solver.add(self.at(-1, self._allowed))
