@@ -65,6 +65,10 @@ class ClusterSampler:
         self._workers: dict[str, _Worker] = {}
         self._leases: dict[Lane, _Lease] = {}
         self._ids = count(1)
+        self._proven = (
+            False  # the model has run on some worker, so one that fails it must not end the service
+        )
+        self._unfit: set[str] = set()
 
     async def run(self) -> None:
         reached = False
@@ -107,7 +111,8 @@ class ClusterSampler:
             for round_ in count():
                 if client.status != "running":
                     raise ConnectionError("the connection is lost")
-                present = await asyncio.wait_for(client.nthreads(), CALL_SECONDS)
+                listed = await asyncio.wait_for(client.nthreads(), CALL_SECONDS)
+                present = [address for address in listed if address not in self._unfit]
                 if not present and not round_:
                     self._report(Status("", None, "waiting", "the Dask scheduler has no workers yet"))
                 for address in [each for each, task in tasks.items() if task.done() or each not in present]:
@@ -139,7 +144,10 @@ class ClusterSampler:
                     actor = actor or await future
                     reply = await asyncio.wait_for(actor.exchange(self._orders(worker)), CALL_SECONDS)
                 except (InputError, ImportError) as error:
-                    raise _ModelError(f"on the Dask worker {worker.address}: {error}") from None
+                    if not self._proven:
+                        raise _ModelError(f"on the Dask worker {worker.address}: {error}") from None
+                    self._unfit.add(worker.address)
+                    return self._lose(worker.address, f"it cannot run the model: {error}")
                 except Exception as error:  # Dask has many ways to say that a worker has gone
                     return self._lose(worker.address, repr(error))
                 self._take(worker, *pickle.loads(reply))
@@ -165,7 +173,7 @@ class ClusterSampler:
 
     def _take(self, worker: _Worker, warm: bool, answers: list[Answer]) -> None:
         if warm and not worker.warm:
-            worker.warm = True
+            worker.warm = self._proven = True
             self.warm_since = min(self.warm_since, monotonic())
             self._report(Status("", None, "worker_joined", worker.address))
             self._balance()

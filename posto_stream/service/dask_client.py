@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 from posto_stream.errors import InputError, import_extra
@@ -34,6 +36,7 @@ async def dask_client(config: Config) -> AsyncIterator[Any]:
 
     async with AsyncExitStack() as stack:
         if config.scheduler:
+            _send_neighbours_along(config)
             options = {"address": config.scheduler, "security": _security(distributed, config)}
         else:
             stack.enter_context(dask.config.set(_OWN_WORKERS))
@@ -55,6 +58,18 @@ async def dask_client(config: Config) -> AsyncIterator[Any]:
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"cannot reach the Dask scheduler at {config.scheduler}: {error}") from None
         yield client
+
+
+def _send_neighbours_along(config: Config) -> None:
+    """Modules that a Python model imports from its own folder are no more on the workers than it is."""
+    import cloudpickle
+
+    models = (each.model or "" for each in (config, *config.streams))
+    folders = {Path(model.rpartition(":")[0]).resolve().parent for model in models if ".py:" in model}
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if file and Path(file).stem == module.__name__ and Path(file).parent in folders:
+            cloudpickle.register_pickle_by_value(module)
 
 
 def _security(distributed: Any, config: Config) -> Any:

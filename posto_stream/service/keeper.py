@@ -27,6 +27,7 @@ from posto_stream.service.store import FORMAT, Changes, Checkpoint, Saved, Stora
 
 SETTLE_SECONDS = 0.25
 MAX_UNWRITTEN = 50_000
+MAX_UNWRITTEN_INCIDENTS = 200  # that wait for a full disk
 
 Value = TypeVar("Value")
 
@@ -129,7 +130,8 @@ class Keeper:
             intake = self._pipeline.intake.save(stream.name)
             changes.streams.append((stream.name, stream.profile.model.fingerprint, intake, notes))
         self._touched.clear()
-        await self._write(self._store.commit, changes)
+        if not await self._write(self._store.commit, changes):
+            self._changes.incidents[:0] = changes.incidents[-MAX_UNWRITTEN_INCIDENTS:]
         # Also after a failure: a broker that waits for acknowledgements sends no more, and alerts would stop.
         for acknowledge in acknowledgements:
             acknowledge()

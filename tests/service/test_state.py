@@ -135,3 +135,4 @@ def test_a_full_disk_does_not_stop_alerts(tmp_path):
         publish(broker, "in", payloads[101:])
         service.wait_for_records(99)
         assert service.metric("posto_verdict") == 2
+    assert '"status":"opened"' in (tmp_path / "state/incidents.jsonl").read_text()
