@@ -93,6 +93,8 @@ class PropertyVerdict(Message, frozen=True):
     risk_now: float
     robustness: float  # the least that became certain in the latest stretch; infinite if none did
     pending: bool  # an obligation is open: neither satisfied nor violated yet
+    t: int | None = None  # the latest step whose windows have all passed, which `robustness` is about
+    counterexample: Counterexample | None = None  # only in the verdict on a whole log
 
 
 class Forecast(Message, frozen=True):

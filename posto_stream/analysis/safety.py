@@ -1,5 +1,6 @@
 """What `checkSafety` does, for the command line and for System alike."""
 
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -84,7 +85,9 @@ class Findings(NamedTuple):
         if verdict.verdict == "UNSAFE" and verdict.valid:
             lines.append(f"  risk          {100 * verdict.risk:.3g}% of the valid trajectories are unsafe")
         for name, each in (verdict.properties or {}).items():
-            lines.append(f"  property      {name}: {each.verdict}{', pending' * each.pending}")
+            facts = [f"{name}: {each.verdict}", *[f"risk {100 * each.risk:.3g}%"] * bool(each.risk)]
+            facts += [f"robustness {each.robustness:.4g}"] * math.isfinite(each.robustness)
+            lines.append(f"  property      {', '.join(facts + ['an obligation is pending'] * each.pending)}")
         return [*lines, f"  time          {self.seconds:.3f} s"]
 
 
@@ -132,6 +135,10 @@ def save_findings(
     if verdict.counterexample:
         saved.append(str(folder / f"{stem}_counterexample.json"))
         Path(saved[-1]).write_bytes(encode(verdict.counterexample) + b"\n")
+    for number, each in enumerate((verdict.properties or {}).values()):
+        if each.counterexample not in (None, verdict.counterexample):
+            saved.append(str(folder / f"{stem}_property{number}_counterexample.json"))
+            Path(saved[-1]).write_bytes(encode(each.counterexample) + b"\n")
     if not plots:
         return saved
     from posto_stream.publish.plots import Scene, save_state_plot

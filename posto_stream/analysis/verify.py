@@ -130,7 +130,7 @@ def _check_violation(run: Run, records: list[Record]) -> None:
     if violation.property is not None:
         from posto_stream.analysis.verify_property import check_property  # which loads numba
 
-        check_property(run, index, not records or records[0].t >= run.times[0])
+        check_property(run, index, max(0, int(run.times[0] - records[0].t)) if records else 0)
         return
     unsafe = {"".join(each.text.split()): each.unsafe for each in run.model.constraints}
     if (condition := unsafe.get("".join(violation.constraint.split()))) is None:

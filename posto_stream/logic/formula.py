@@ -124,3 +124,9 @@ def horizon(node: Node) -> float:
 def hindsight(node: Node) -> float:
     """At most how far before a sample a tree looks."""
     return (bounds(node)[1] if node.op in PAST else 0) + max(map(hindsight, node.args), default=0)
+
+
+def span(node: Node) -> float:
+    """At most how many steps a tree's windows cover together. One without an end counts to its start."""
+    low, high = bounds(node)
+    return (high if high < math.inf else low) + sum(map(span, node.args))

@@ -6,7 +6,18 @@ import numpy as np
 from numba import carray
 
 from posto_stream.logic.program import (
-    COPY, COUNTDOWN, DOUBT, DURING, LATE, LENGTH, MAX, MIN, NEG, PROBE, REPORT, SINCE,
+    COPY,
+    COUNTDOWN,
+    DOUBT,
+    DURING,
+    LATE,
+    LENGTH,
+    MAX,
+    MIN,
+    NEG,
+    PROBE,
+    REPORT,
+    SINCE,
 )  # fmt: skip
 from posto_stream.model.jit import compiled_callback, inlined, select, wide_vectors
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from posto_stream.errors import InputError, located
-from posto_stream.logic.formula import Formula, for_model, hindsight, horizon
+from posto_stream.logic.formula import Formula, for_model, hindsight, horizon, span
 from posto_stream.logic.program import DOUBT, assemble, memory_rows
 from posto_stream.logic.terms import Terms
 from posto_stream.logic.violations import Watch, bodies, invariant, watch
@@ -46,6 +46,8 @@ class Watcher:
         self._countdowns = [[code.kept[term] for term in each.pending] for each in watches]
         self.reach = tuple(_reach(formula.tree) for formula in formulas.values())
         """How many steps before a violation became certain its counterexample must start."""
+        self.span = max(span(formula.tree) for formula in formulas.values())
+        """The same for all of them, leaving out windows without an end."""
         self._delays = [
             (True, max(map(horizon, bodies(tree)))) if invariant(tree) else (False, horizon(tree))
             for tree, _, _ in formulas.values()
@@ -62,6 +64,10 @@ class Watcher:
         memory = np.where(np.isinf(self.memory), -DOUBT, self.memory)
         memory[0] = -age
         return memory
+
+    def forgotten(self, age: float) -> np.ndarray:
+        """The same once the sample at that age has been seen."""
+        return np.r_[age + 1, self.resumed(age)[1:]]
 
     def decided(self, began: float, t: float) -> list[int | None]:
         """For each property, the latest step whose windows have all passed by `t`, if there is one."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posto_stream.errors import InputError
-from posto_stream.logic.formula import PAST, Formula, bounds
+from posto_stream.logic.formula import PAST, Formula, bounds, span
 from posto_stream.logic.timelines import Pieces, Span, Steps, counted
 from posto_stream.logic.violations import invariant
 from posto_stream.logic.windows import run, slide, until
@@ -114,10 +114,8 @@ def decide(formula: Formula, probes: Array, clock: Array | None = None) -> Array
 
 
 def violated_midway(formula: Formula, probes: Array, age: int) -> bool:
-    """Whether one run is violated whatever came in the `age` samples before its `probes`, and follows them."""
-    tree = formula.tree
-    windows = (bounds(node) for node in tree.walk())
-    reach = 1 + int(sum(high if high < np.inf else low + 1 for low, high in windows))
+    """Whether one run is violated, whatever came in the `age` samples before its `probes` or comes after."""
+    tree, reach = formula.tree, 1 + int(span(formula.tree))
     if invariant(tree) and age > 2 * reach:
         # One unknown past is like another, once the samples that would see its start are left out.
         tree, age = _from_sample(tree, reach), 2 * reach

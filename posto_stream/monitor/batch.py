@@ -17,6 +17,7 @@ from posto_stream.monitor.effort import default_budget, finished
 from posto_stream.monitor.incidents import Account, Ledger, graver
 from posto_stream.monitor.monitor import Monitor
 from posto_stream.monitor.pools import Epoch, Pool, Stretch
+from posto_stream.monitor.property_summary import StreamedProperties, of_exact_draw
 from posto_stream.monitor.rejection import BlindTries, Progress, threads
 from posto_stream.monitor.sampler import sampler_for
 from posto_stream.monitor.sampling import Sampling
@@ -112,7 +113,7 @@ def exact_evidence(
             account.cause = graver(account.cause, "trajectory")
             counterexample = counterexample or witness_in(sampler, pool, check, -1, _ALL_TIME, whole=True)
     last, since = log.records[-1], opening.leg.end
-    sampling = Sampling(len(recent), recent[-1].leg.end, since=since, pool=pool, rooted=True)
+    sampling = Sampling(len(recent), recent[-1].leg.end, since=since, pool=pool, rooted=True, began=since)
     if drawn.breakdown:
         detail = diagnosis.breakdown_text(sampler, drawn.breakdown)
         sampling = replace(sampling, doubt="numeric", doubt_detail=detail)
@@ -120,6 +121,7 @@ def exact_evidence(
     verdict = verdict_of(
         sampler, log.stream, last, Step(sampling), ledger, alarm, settings.critical_risk, counterexample
     )
+    verdict = of_exact_draw(verdict, sampler, pool)
     return Evidence(_of_whole_log(verdict, ledger), pool, drawn.tries, drawn.steps, drawn.near)
 
 
@@ -134,9 +136,11 @@ def streamed_evidence(log: Log, seed: int, settings: Settings, progress: Progres
     stored, epoch = 0, None
     champion: tuple[int, Pool] | None = None  # the check, and the witnesses of an incident that has closed
     local: Counterexample | None = None
+    properties = StreamedProperties()
     for position, record in enumerate(log.records):
         were_open = list(monitor.ledger.open)
         verdict = monitor.push(record)
+        properties.note(verdict, monitor.changes)
         pool = monitor.sampling.pool
         if unexplained is None and (verdict.mismatch is not None or monitor.sampling.doubt):
             unexplained = verdict
@@ -167,6 +171,7 @@ def streamed_evidence(log: Log, seed: int, settings: Settings, progress: Progres
     nearby = (each.event.counterexample for each in monitor.ledger.open)
     counterexample = next(filter(None, paths), None) or local or next(filter(None, nearby), None)
     verdict = _of_whole_log(replace(verdict, counterexample=counterexample), monitor.ledger)
+    verdict = properties.summarised(verdict)
     if verdict.verdict == "UNKNOWN" and unexplained:
         doubt, detail = monitor.sampling.doubt, monitor.sampling.doubt_detail
         verdict = replace(verdict, cause=doubt, detail=detail, mismatch=unexplained.mismatch)

@@ -73,9 +73,19 @@ def encode(saved: Saved, fingerprint: str) -> bytes:
             return parts if code is None else msgpack.Ext(code, msgpack.encode(parts))
         return value.item() if isinstance(value, np.generic) else value
 
+    for pool in reversed(_ancestors(saved.sampling)):  # oldest first, so that the recursion stays shallow
+        plain(pool)
     plain(saved)
     body = msgpack.encode(entries)
     return msgpack.encode(_Envelope(FORMAT, fingerprint, _digest(body), body))
+
+
+def _ancestors(state: sampling.Sampling) -> list[pools.Pool]:
+    found, pool = [], state.pool
+    while pool is not None:
+        found.append(pool)
+        pool = pool.epoch.origin.pool if pool.epoch.origin else None
+    return found
 
 
 def _entry(value: Any, plain: Any) -> tuple[str, dict[str, Any]]:

@@ -121,12 +121,18 @@ def start_table(sampler: Sampler, origin: Origin, ids: Array, normals: Array) ->
         table, columns = np.zeros((sampler.table_rows, len(ids))), np.zeros(len(ids), np.int32)
     else:
         columns = columns_of(origin, ids)
-        table = _gathered(origin.pool.table, columns, height + 2 + sampler.checks)
+        own = origin.pool.height
+        table = _gathered(origin.pool.table, columns, own + 2 + sampler.checks)
+        if own < height:
+            table = np.vstack([table[:own], np.empty((height - own, len(ids))), table[own:]])
     if origin.free is not None:
         _place(table, origin.free, origin.centres, columns, origin.mixing, normals, origin.ranges)
     if origin.opens:
         table[:height] = completed(sampler.simulator, table[: len(sampler.simulator.names)])
         table[height + 2 :] = 0
+    if origin.age is not None and (watcher := sampler.simulator.watcher):
+        memory = watcher.resumed(origin.age) if origin.opens else watcher.forgotten(origin.age)
+        table[height - len(watcher.memory) : height] = memory[:, None]
     if origin.picks is not None or origin.opens:
         table[height] = 1
     table[height + 1] = ids.view(np.float64)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from posto_stream.model.simulator import Array, Leg
 from posto_stream.monitor import sieve
@@ -70,6 +71,7 @@ class Origin(Struct, eq=False):
     mixing: Array | None = None
     ranges: Array | None = None  # (states + parameters, 2)
     opens: bool = False  # sampling starts here, with no history
+    age: float | None = None  # of the properties, if their memory is lost: at a restart, or long ago
 
 
 class Epoch(Struct, eq=False):
@@ -150,6 +152,10 @@ class Pool(Struct, eq=False):
         return Pool(
             self.epoch, self.stretches, self.index, table, table.shape[1], self.height, figures.tolist()
         )
+
+    def without_last_rows(self, count: int) -> "Pool":
+        table = np.delete(self.table[:, : self.count], np.s_[self.height - count : self.height], axis=0)
+        return replace(self, table=np.ascontiguousarray(table), height=self.height - count)
 
     def only(self, columns: Array) -> "Pool":
         return self.holding(self.table.take(columns, axis=1))

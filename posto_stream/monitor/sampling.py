@@ -34,6 +34,7 @@ class Sampling(Struct, frozen=True):
     failed_at: int = -10  # the index of the latest restart after a failure
     doubt: Cause | None = None  # why some stretch could not be judged
     doubt_detail: str | None = None
+    began: int | float = 0  # where properties start: the first record, or that after a silence or reboot
 
     @property
     def exact(self) -> bool:

@@ -19,6 +19,7 @@ from posto_stream.monitor.settings import Settings
 from posto_stream.records import Interval, Record
 
 _RECORDS_FROM_START = 1024
+_WINDOW_RECORDS = 1000
 _TIDY_EVERY = 4
 # A snapshot lasts longer the more often 2 divides its index, so few of them span the memory.
 _LIFETIMES = [3 * (index & -index) or MEMORY for index in range(16)]
@@ -48,6 +49,23 @@ class Tracker:
         return Effort(self.sampler, self.required, self.budget, (*self.name, index, *purpose), self.spread)
 
     def step(self, sampling: Sampling, record: Record, readings: dict[str, Interval]) -> Sliced[Step]:
+        if not sampling.index or record.handling == "gap":
+            sampling = replace(sampling, began=record.t)
+        step = yield from self._sampled(sampling, record, readings)
+        if step.cause and self.sampler.checks > 1 and record.handling != "shed":
+            return (yield from self._with_record_alone(step))
+        return step
+
+    def _with_record_alone(self, step: Step) -> Sliced[Step]:
+        """A record that no trajectory reaches may still break a property by itself."""
+        restart = step.sampling.restart
+        if step.found or not restart or self._missing(restart):
+            return step
+        alone = (yield from self._open(step.sampling)).sampling
+        broken = alone.pool and alone.pool.share(dict.fromkeys(range(1, self.sampler.checks), 1))
+        return replace(step, found=alone) if broken else step
+
+    def _sampled(self, sampling: Sampling, record: Record, readings: dict[str, Interval]) -> Sliced[Step]:
         sampler, index, t = self.sampler, sampling.index + 1, record.t
         if sampling.pool is None or record.handling != "sample" or t - sampling.t > self._longest_leg:
             standing = sampler.stretch(index, None, sampling.inputs, record, readings)
@@ -63,7 +81,7 @@ class Tracker:
         pool = sampling.pool
         assert pool is not None
         if len(pool.stretches) >= MEMORY:
-            pool = self._reanchored(pool)
+            pool = self._reanchored(pool, sampling.began)
         if sampler.model.transitions:
             stretch.steps = sampler.simulator.advance(pool.rows[:, :32], stretch.leg).longest
             if stretch.steps > self._longest_leg:
@@ -107,23 +125,31 @@ class Tracker:
             return len(recent) > _RECORDS_FROM_START
         return self.effort(0).forecast(recent, self.required) > CLOSE_TO_A_LIMIT * self.budget
 
-    def _reanchored(self, pool: Pool) -> Pool:
+    def _reanchored(self, pool: Pool, began: float) -> Pool:
         """The same trajectories in a new epoch, so that recomputing a recent path never goes far back."""
         key = self.effort(pool.index, "anchor").key()
         families = None if pool.epoch.families is None else ancestry.families(pool)
         table = pool.table[:, : pool.count].copy()
         table[pool.height + 1] = np.arange(pool.count).view(np.float64)
-        self._forget_before(pool)
+        self._forget_before(pool, began)
         return replace(
             pool, epoch=Epoch(key, Origin(pool.stretch, pool), (), families), stretches=(), table=table
         )
 
-    def _forget_before(self, pool: Pool) -> None:
-        oldest = pool.index - self.remembered
+    def _forget_before(self, pool: Pool, began: float) -> None:
+        """A property's counterexample must span its windows, so those are kept too, less the memory rows."""
+        oldest, watcher = pool.index - self.remembered, self.sampler.simulator.watcher
+        edge: float | None = None  # the step where the sampler's own memory ends
         while oldest > 0 and (origin := pool.epoch.origin) and origin.pool:
-            pool = origin.pool
-            if pool.index < oldest:
+            if (pool := origin.pool).index >= oldest:
+                continue
+            t = pool.stretch.leg.end
+            edge = t if edge is None else edge
+            if not watcher or t <= edge - watcher.span or pool.index < oldest - _WINDOW_RECORDS:
                 pool.stretches, pool.epoch = (pool.stretch,), Epoch(pool.epoch.key, None)
+            elif origin.age is None and not origin.opens:
+                origin.age, origin.pool = t - began, pool.without_last_rows(len(watcher.memory))
+                pool = origin.pool
 
     def _sift_in_slices(self, pool: Pool, stretch: Stretch) -> Sliced[Sifted]:
         parts = []
@@ -147,7 +173,7 @@ class Tracker:
             if sufficient and refill.past_in_doubt:
                 detail = f"too little evidence on what the record at t={stretch.leg.end} implies for the past"
                 sampling = _doubting(replace(sampling, settled=stretch.index - 1), "budget", detail)
-            self._forget_before(pool)
+            self._forget_before(pool, sampling.began)
             self.tries, self.spent = self.tries + effort.tries, self.spent + effort.spent
         found = self._moved_on(sampling, stretch, pool) if pool.count else None
         if breakdown:
@@ -252,6 +278,7 @@ class Tracker:
         assert restart is not None
         stretch, effort = replace(restart.stretch), self.effort(sampling.index, "open")
         origin = origins.in_box(sampler, stretch, restart.known, restart.keep)
+        origin.age = None if sampling.whole else stretch.leg.end - sampling.began
         epoch, target = Epoch(effort.key(), origin), 1.5 * self.required
         drawn = yield from draw(effort, epoch, (), target, self.budget / 100, self.required)
         stretch.share = drawn.pool.valid / drawn.tries
@@ -270,7 +297,7 @@ class Tracker:
             return self._failed(
                 sampling, stretch, cause, f"hardly any state fits the record at t={stretch.leg.end}"
             )
-        self._forget_before(pool)
+        self._forget_before(pool, sampling.began)
         stretch.clearance = pool.clearance
         start = None if aimed else origin
         return Step(
@@ -300,6 +327,7 @@ def _stopped(sampling: Sampling, restart: Restart) -> Sampling:
         failed_at=sampling.failed_at,
         doubt=sampling.doubt,
         doubt_detail=sampling.doubt_detail,
+        began=sampling.began,
     )
 
 

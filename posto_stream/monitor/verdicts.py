@@ -5,6 +5,7 @@ import math
 from msgspec.structs import replace
 
 from posto_stream.events import Alarm, Cause, Counterexample, Forecast, Outcome, PropertyVerdict, Verdict
+from posto_stream.logic.program import DOUBT
 from posto_stream.model.margins import untied
 from posto_stream.monitor import sieve
 from posto_stream.monitor.incidents import Ledger, graver, severity_of
@@ -45,6 +46,9 @@ def verdict_of(
         past, (risk, risk_now) = ledger.cause(0), _risks(pool, ledger, 0, independent)
     if sampler.checks > 1:
         properties = _properties(sampler, pool, step, ledger, independent)
+        if not step.cause and (lost := [name for name, each in properties.items() if each.now == "UNKNOWN"]):
+            detail = f"{lost[0]} depends on what happened before t={sampling.since}, where sampling restarted"
+            step = replace(step, cause="gap", detail=detail)
         for check, each in enumerate(properties.values(), 1):
             past = graver(past, found) if (found := ledger.cause(check)) else past
             risk, risk_now = 1 - (1 - risk) * (1 - each.risk), max(risk_now, each.risk_now)
@@ -114,15 +118,18 @@ def _properties(
     pending = [True] * watcher.outputs
     if pool:
         pending = watcher.pending(pool.rows[pool.height - len(watcher.memory) :], sampling.t)
-    found = {}
+    found, decided = {}, watcher.decided(sampling.began, sampling.t)
     for check, name in enumerate(sampler.model.properties, 1):
         risk, risk_now = _risks(pool, ledger, check, independent)
+        least = pool.figure(check, sieve.LEAST) if pool else math.nan
+        unknown = step.cause or least == DOUBT
         found[name] = PropertyVerdict(
-            _outcome(ledger.cause(check) or risk_now, sampling.doubt or step.cause),
-            _outcome(risk_now, step.cause),
+            _outcome(ledger.cause(check) or risk_now, sampling.doubt or unknown),
+            _outcome(risk_now, unknown),
             max(risk, risk_now),
             risk_now,
-            untied(pool.figure(check, sieve.LEAST)) if pool else math.nan,
+            math.nan if least == DOUBT else untied(least),
             bool(pending[check - 1]),
+            decided[check - 1],
         )
     return found

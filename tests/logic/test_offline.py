@@ -135,7 +135,8 @@ def test_signals_are_left_alone_and_may_be_empty():
 
 
 def test_a_small_trace_does_not_wait_for_numba():
-    code = "import sys, posto_stream as p; p.robustness('x U[1,2] H x', {'x': [1, 0]}); print('numba' in sys.modules)"
+    code = "import sys, posto_stream as p; p.robustness('x U[1,2] H x', {'x': [1, 0]})"
+    code += "; print('numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
