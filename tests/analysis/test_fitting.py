@@ -1,7 +1,5 @@
 """Fits recover what made a recording."""
 
-import math
-
 import numpy as np
 import pytest
 from pytest import approx
@@ -33,7 +31,8 @@ def test_the_filter_gives_a_gaussian_models_exact_likelihood():
     seen = np.isfinite(readings)
     found = log_likelihood(
         readings, 0.1, np.arange(6) == 0, np.ones((6, 2)), np.tile(motion, (2, 1, 1)),
-        np.tile(added[upper], (2, 1, 1)), np.ones(1), np.tile([1.0, 0, 0], (2, 1, 1)), 0.3, np.array([0, 0, 0, *start[upper]]),
+        np.tile(added[upper], (2, 1, 1)), np.ones(1), np.tile([1.0, 0, 0], (2, 1, 1)), 0.3,
+        np.array([0, 0, 0, *start[upper]]),
     )  # fmt: skip
     assert found == approx(
         stats.multivariate_normal(cov=covariance[seen][:, seen]).logpdf(readings[seen]), abs=1e-4
@@ -55,7 +54,8 @@ def test_a_changing_volatility_and_a_lasting_rate_are_found():
         values.append(values[-1] + (before + rate) / 2)
     law = fit_axis(series(values, 0.01), 1, slanted=False, seed=0).law
     assert law.rate_keep == approx(0.9, abs=0.05)
-    assert np.ptp(law.levels) == approx(math.log(10), rel=0.5)
+    calmest, *_, wildest = law.rate_noise * np.exp(law.levels)
+    assert 0.003 < calmest < 0.01 and 0.1 < wildest < 0.3
     assert not (law.push_noise or law.flutter or law.spike_chance)
 
 
