@@ -4,28 +4,21 @@ Lanes go through the whole stack a chunk at a time, so that the values between l
 first-level cache. Every lane takes the same instructions, whatever its place and its neighbours.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from posto_stream.model.activations import CHUNK, RELU, activate
 from posto_stream.model.jit import compiled, inlined, wide_vectors
-from posto_stream.model.layers import ACTIVATIONS, SELU_ALPHA, SELU_SCALE, Layer
-from posto_stream.model.vector_math import exp, log, tanh
+from posto_stream.model.layers import ACTIVATIONS, Layer
 
-# A tile's sums, _UNITS by _CHUNK, fill half the vector registers.
+# A tile's sums, _UNITS by CHUNK, fill half the vector registers.
 _UNITS = 4
-_CHUNK = 32 if binding.get_host_cpu_features().get("avx512f") else 8
 _HEADER = 4  # numbers before each layer's bias and weights: inputs, outputs, activation, alpha
-
-(
-    _LINEAR, _RELU, _LEAKY_RELU, _CAPPED_RELU, _ELU, _SELU, _SIGMOID, _HARD_SIGMOID, _TANH,
-    _SOFTPLUS, _SOFTSIGN, _SILU, _GELU, _EXPONENTIAL, _SOFTMAX,
-) = range(len(ACTIVATIONS))  # fmt: skip
 
 
 def pack(layers: Sequence[Layer]) -> np.ndarray:
@@ -59,17 +52,17 @@ def _tile(units: int) -> Any:
         packed, room = (
             context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 3)
         )
-        vector, whole = ir.VectorType(ir.DoubleType(), _CHUNK), at.type
+        vector, whole = ir.VectorType(ir.DoubleType(), CHUNK), at.type
         multiply_add = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{_CHUNK}f64"
+            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{CHUNK}f64"
         )
 
         def spread(value: Any) -> Any:
             first = builder.insert_element(vector(ir.Undefined), value, whole(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _CHUNK)(None))
+            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), CHUNK)(None))
 
         def row(start: Any, index: Any) -> Any:
-            offset = builder.add(start, builder.mul(index, whole(_CHUNK)))
+            offset = builder.add(start, builder.mul(index, whole(CHUNK)))
             return builder.bitcast(builder.gep(room, [offset]), vector.as_pointer())
 
         stride = builder.add(count, whole(1))
@@ -94,81 +87,19 @@ _many_units, _one_unit = _tile(_UNITS), _tile(1)
 
 
 @inlined
-def _below_zero(x: float, depth: float) -> float:
-    return x if x > 0 else depth * (exp(x) - 1.0)
-
-
-@inlined
-def _clipped(x: float, top: float) -> float:
-    return 0.0 if x < 0 else top if x > top else x
-
-
-@compiled(_nrt=False)
-def _activate(x: np.ndarray, kind: int, alpha: float) -> None:
-    wide_vectors()
-    size = len(x)
-    if kind == _LEAKY_RELU:
-        for i in range(size):
-            x[i] = x[i] if x[i] > 0 else alpha * x[i]
-    elif kind == _CAPPED_RELU:
-        for i in range(size):
-            x[i] = _clipped(x[i], alpha)
-    elif kind == _ELU:
-        for i in range(size):
-            x[i] = _below_zero(x[i], alpha)
-    elif kind == _SELU:
-        for i in range(size):
-            x[i] = SELU_SCALE * _below_zero(x[i], SELU_ALPHA)
-    elif kind == _SIGMOID:
-        for i in range(size):
-            x[i] = 1.0 / (1.0 + exp(-x[i]))
-    elif kind == _HARD_SIGMOID:
-        for i in range(size):
-            x[i] = _clipped(alpha * x[i] + 0.5, 1.0)
-    elif kind == _TANH:
-        for i in range(size):
-            x[i] = tanh(x[i])
-    elif kind == _SOFTPLUS:
-        for i in range(size):
-            x[i] = _clipped(x[i], np.inf) + log(1.0 + exp(-abs(x[i])))
-    elif kind == _SOFTSIGN:
-        for i in range(size):
-            x[i] = x[i] / (1.0 + abs(x[i]))
-    elif kind == _SILU:
-        for i in range(size):
-            x[i] = x[i] / (1.0 + exp(-x[i]))
-    elif kind == _GELU:
-        for i in range(size):
-            x[i] = 0.5 * x[i] * math.erfc(-x[i] / math.sqrt(2.0))
-    elif kind == _EXPONENTIAL:
-        for i in range(size):
-            x[i] = exp(x[i])
-    else:
-        for lane in range(_CHUNK):
-            largest, total = x[lane], 0.0
-            for i in range(lane, size, _CHUNK):
-                largest = x[i] if x[i] > largest else largest
-            for i in range(lane, size, _CHUNK):
-                x[i] = exp(x[i] - largest)
-                total += x[i]
-            for i in range(lane, size, _CHUNK):
-                x[i] /= total
-
-
-@inlined
 def _through_layers(packed: np.ndarray, room: np.ndarray, old: int, new: int) -> tuple[int, int]:
     """From a chunk's inputs at `old` to its outputs: where they lie, and how many there are."""
     at, outputs = 2, 0
     for _ in range(int(packed[0])):
         inputs, outputs, kind = int(packed[at]), int(packed[at + 1]), int(packed[at + 2])
-        floor = 0.0 if kind == _RELU else -np.inf
+        floor = 0.0 if kind == RELU else -np.inf
         first, tiled = at + _HEADER, outputs - outputs % _UNITS
         for unit in range(0, tiled, _UNITS):
-            _many_units(packed, first + unit * (inputs + 1), inputs, room, old, new + unit * _CHUNK, floor)
+            _many_units(packed, first + unit * (inputs + 1), inputs, room, old, new + unit * CHUNK, floor)
         for unit in range(tiled, outputs):
-            _one_unit(packed, first + unit * (inputs + 1), inputs, room, old, new + unit * _CHUNK, floor)
-        if kind > _RELU:
-            _activate(room[new : new + outputs * _CHUNK], kind, packed[at + 3])
+            _one_unit(packed, first + unit * (inputs + 1), inputs, room, old, new + unit * CHUNK, floor)
+        if kind > RELU:
+            activate(room[new : new + outputs * CHUNK], kind, packed[at + 3], room[old : old + CHUNK])
         at, old, new = first + outputs * (inputs + 1), new, old
     return old, outputs
 
@@ -176,8 +107,8 @@ def _through_layers(packed: np.ndarray, room: np.ndarray, old: int, new: int) ->
 @inlined
 def _copy(target: np.ndarray, to: int, source: np.ndarray, start: int, count: int) -> None:
     # Unsigned indices spare the test for a negative one, and a fixed count needs no loop.
-    if count == _CHUNK:
-        for i in range(_CHUNK):
+    if count == CHUNK:
+        for i in range(CHUNK):
             target[np.uint64(to + i)] = source[np.uint64(start + i)]
     else:
         for i in range(count):
@@ -196,25 +127,25 @@ def run_dense(
 ) -> None:
     """Reads the rows from `input_row` on, and writes those from `output_row` on."""
     wide_vectors()
-    half = int(packed[1]) * _CHUNK
-    room = work[scratch_row * width :] if width >= _CHUNK else np.empty(2 * half + _CHUNK)
+    half = int(packed[1]) * CHUNK
+    room = work[scratch_row * width :] if width >= CHUNK else np.empty(2 * half + CHUNK)
     aligned = np.int64(-room.ctypes.data % np.uint64(64)) // 8
-    for lane in range(0, lanes, _CHUNK):
-        count = min(_CHUNK, lanes - lane)
-        if count < _CHUNK:
+    for lane in range(0, lanes, CHUNK):
+        count = min(CHUNK, lanes - lane)
+        if count < CHUNK:
             for i in range(aligned, aligned + half):
                 room[i] = 0.0  # leftovers could be denormal, which is slow
         for k in range(int(packed[2])):
-            _copy(room, aligned + k * _CHUNK, work, (input_row + k) * width + lane, count)
+            _copy(room, aligned + k * CHUNK, work, (input_row + k) * width + lane, count)
         result, outputs = _through_layers(packed, room, aligned, aligned + half)
         for k in range(outputs):
-            _copy(work, (output_row + k) * width + lane, room, result + k * _CHUNK, count)
+            _copy(work, (output_row + k) * width + lane, room, result + k * CHUNK, count)
 
 
 @compiled
 def predict_dense(packed: np.ndarray, x: np.ndarray, result: np.ndarray) -> None:
     """As `run_dense`, for (n, inputs) and (n, outputs)."""
-    inputs, outputs, width = x.shape[1], result.shape[1], 4 * _CHUNK
+    inputs, outputs, width = x.shape[1], result.shape[1], 4 * CHUNK
     work = np.empty((inputs + outputs + 2 * int(packed[1]) + 1) * width)
     for start in range(0, len(x), width):
         lanes = min(width, len(x) - start)

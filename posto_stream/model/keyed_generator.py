@@ -22,6 +22,9 @@ class KeyedGenerator:
         seed_lanes(self._state, np.uint64(0), seeds.astype(np.int64), self._lanes, self._lanes)
 
     def _draw(self, fill: Any, size: Size, *parameters: Any) -> np.ndarray:
+        if size == self._lanes or (size is None and all(type(each) in (int, float) for each in parameters)):
+            fill(self._state, self._lanes, row := np.empty(self._lanes))
+            return row
         if size is None:
             shape = np.broadcast_shapes((self._lanes,), *map(np.shape, parameters))
         else:
@@ -40,13 +43,13 @@ class KeyedGenerator:
         return self._uniforms(size)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None) -> np.ndarray:
-        return low + np.subtract(high, low) * self._uniforms(size, low, high)
+        return _shifted(self._uniforms(size, low, high), low, np.subtract(high, low))
 
     def standard_normal(self, size: Size = None) -> np.ndarray:
         return self._draw(draw_normals, size)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None) -> np.ndarray:
-        return loc + scale * self._draw(draw_normals, size, loc, scale)
+        return _shifted(self._draw(draw_normals, size, loc, scale), loc, scale)
 
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Size = None) -> np.ndarray:
         return np.exp(self.normal(mean, sigma, size))
@@ -95,3 +98,9 @@ class KeyedGenerator:
     def __getattr__(self, name: str) -> NoReturn:
         known = ", ".join(each for each in vars(KeyedGenerator) if not each.startswith("_"))
         raise AttributeError(f"the generator has no {name!r}; it has {known}")
+
+
+def _shifted(draws: np.ndarray, offset: Any, factor: Any) -> np.ndarray:
+    draws *= factor
+    draws += offset
+    return draws

@@ -72,13 +72,18 @@ class PythonDynamics:
         self._file = code.co_filename if code else ""
         self._place = (f"{self._file}, line {code.co_firstlineno}: " if code else "") + _name(function)
         self._seeded: set[int] = set()  # generators that it was seen to use; seeding the others wastes time
+        self._idle: set[int] = set()
         self._calls = 0
 
     def __call__(self, states: np.ndarray, t: int, steps: int, seeds: np.ndarray) -> np.ndarray:
         if not steps or not len(seeds):
             return np.empty((steps, *states.shape))
         seeds = np.asarray(seeds).astype(np.uint64)
-        with users_code(self._file), borrowed(self.function) as generators, np.errstate(all="ignore"):
+        with (
+            users_code(self._file),
+            borrowed(self.function, self._idle) as generators,
+            np.errstate(all="ignore"),
+        ):
             result = self._reproducibly(states, int(t), steps, seeds, generators)
             self._calls += 1
             if self._calls.bit_count() == 1:  # ever more rarely
@@ -101,6 +106,7 @@ class PythonDynamics:
             result = self._run(states, t, steps, seeds, used)
             fresh = {i for i, each in enumerate(generators) if i not in known and each.drawn_from()}
             if not fresh:
+                self._idle = set(range(len(generators))) - known
                 return result
             self._seeded |= fresh
 
@@ -184,14 +190,29 @@ class _Vectorised(PythonDynamics):
         from posto_stream.model.keyed_generator import KeyedGenerator
 
         generator, result = KeyedGenerator(seeds), np.empty((steps, *states.shape))
+        extras: dict[str, Any] = dict.fromkeys(self.extras, generator)
         wanted = f"one array for each of the {len(states)} states, with an entry for each trajectory"
-        for step in range(steps):
-            extras = {name: t + step if name == "t" else generator for name in self.extras}
+        for step, following in enumerate(result, t):
+            if "t" in extras:
+                extras["t"] = step
             rows = self.function(states.copy(), **extras)  # a copy, since it may write in place
-            if isinstance(rows, (tuple, list)):
-                rows = [np.full(len(seeds), row) if np.isscalar(row) else row for row in rows]
-            states = result[step] = self._as_array(rows, states.shape, wanted)
+            listed = isinstance(rows, (tuple, list))
+            if listed and len(rows) == len(states) and all(_is_row(row, len(seeds)) for row in rows):
+                for index, row in enumerate(rows):
+                    following[index] = row
+            else:
+                rows = (
+                    [np.full(len(seeds), row) if np.isscalar(row) else row for row in rows]
+                    if listed
+                    else rows
+                )
+                following[:] = self._as_array(rows, states.shape, wanted)
+            states = following
         return result
+
+
+def _is_row(row: Any, lanes: int) -> bool:
+    return type(row) is np.ndarray and row.shape == (lanes,) and row.dtype.kind == "f"
 
 
 class _WholeTrajectories(PythonDynamics):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 from posto_stream.analysis.precise import Arithmetic
 from posto_stream.errors import InputError
@@ -58,6 +59,17 @@ def test_compiled_stack_matches_mpmath_and_keeps_nan(activation):
     expected = np.array([arithmetic.network("net", row)[0] for row in x.tolist()], dtype=float)
     assert network.predict(x) == pytest.approx(expected, rel=1e-11, abs=1e-13)
     assert np.isnan(network.predict([[np.nan, 0, 0]])).all()
+
+
+@pytest.mark.parametrize(
+    ("activation", "reference"),
+    [("tanh", np.tanh), ("sigmoid", special.expit), ("silu", lambda x: x * special.expit(x))],
+)
+def test_smooth_activations_hold_from_tiny_to_huge(activation, reference):
+    sizes = np.concatenate([np.geomspace(1e-200, 1e200, 801), np.linspace(0, 45, 2000)])
+    x = np.concatenate([sizes, -sizes])[:, None]
+    network = Network(1, 1, (Layer(np.ones((1, 1)), np.zeros(1), activation),), "")
+    assert network.predict(x) == pytest.approx(reference(x), rel=1e-13, abs=1e-300)
 
 
 @pytest.mark.parametrize(("width", "lanes"), [(1, 1), (7, 5), (32, 32), (50, 33), (256, 255)])

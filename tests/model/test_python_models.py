@@ -39,6 +39,23 @@ def test_a_trajectory_depends_on_its_seed_alone(name):
     assert before == (random.getstate(), np.random.get_state()[1].tolist(), own_random.getstate())
 
 
+@pytest.mark.parametrize("draw", [random.random, np.random.random, own_generator.random])
+def test_a_generator_that_is_first_used_late_is_seeded_too(draw):
+    dynamics = dynamics_of(lambda s, t: (s[0] + (draw() if t >= 50 else 0), 0))
+    for t in range(5):
+        dynamics(STARTS, t, 1, SEEDS)
+    together = dynamics(STARTS, 50, 2, SEEDS)
+    assert (together[:, :, 2:3] == dynamics(STARTS[:, 2:3], 50, 2, SEEDS[2:3])).all()
+
+
+@pytest.mark.parametrize("name", ["random", "numpy.random", "own generators"])
+def test_neighbouring_seeds_draw_independently(name):
+    draws = dynamics_of(RANDOM_STEPS[name])(np.zeros((2, 2001)), 0, 1, np.arange(2001))[0, 0]
+    law = "uniform" if name == "own generators" else "norm"
+    assert stats.kstest(draws, law).pvalue > 1e-4
+    assert abs(stats.spearmanr(draws[1:], draws[:-1]).statistic) < 4 / math.sqrt(2000)
+
+
 @pytest.mark.parametrize("step", [lambda s, t: s[0] + t, lambda s, rng, t: s + t])
 def test_the_step_number_and_a_single_state(step):
     assert dynamics_of(step)(np.zeros((1, 2)), 10, 3, SEEDS[:2])[:, 0, 1].tolist() == [10, 21, 33]
