@@ -8,13 +8,13 @@ import numpy as np
 
 from posto_stream.errors import InputError, located
 from posto_stream.logic.formula import Formula, for_model, hindsight, horizon, span
-from posto_stream.logic.program import DOUBT, assemble, memory_rows
+from posto_stream.logic.program import assemble, memory_rows
 from posto_stream.logic.terms import Terms
 from posto_stream.logic.violations import Watch, bodies, invariant, watch
 from posto_stream.model.expression import Node
 from posto_stream.model.model import Model
 
-MAX_MEMORY = 25_000
+MAX_MEMORY = 4_000
 """Values that each trajectory carries, for all properties together."""
 
 
@@ -43,6 +43,7 @@ class Watcher:
         self.formulas = formulas
         self.probes, self.outputs = tuple(rows), len(watches)
         self.program, self.memory, self.scratch = code.program, code.memory, code.scratch
+        self._unknown = code.unknown
         self._countdowns = [[code.kept[term] for term in each.pending] for each in watches]
         self.reach = tuple(_reach(formula.tree) for formula in formulas.values())
         """How many steps before a violation became certain its counterexample must start."""
@@ -61,13 +62,11 @@ class Watcher:
 
     def resumed(self, age: float) -> np.ndarray:
         """The memory of a run that is taken up `age` steps after its start, with its past unknown."""
-        memory = np.where(np.isinf(self.memory), -DOUBT, self.memory)
-        memory[0] = -age
-        return memory
+        return np.r_[-age, self._unknown[1:]]
 
     def forgotten(self, age: float) -> np.ndarray:
         """The same once the sample at that age has been seen."""
-        return np.r_[age + 1, self.resumed(age)[1:]]
+        return np.r_[age + 1, self._unknown[1:]]
 
     def decided(self, began: float, t: float) -> list[int | None]:
         """For each property, the latest step whose windows have all passed by `t`, if there is one."""

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from posto_stream import InputError, robustness
+from posto_stream.logic import live, program
 from posto_stream.logic.arrays import evaluate
 from posto_stream.logic.live import Watcher, watcher_for
 from posto_stream.logic.offline import for_trace
@@ -120,6 +121,24 @@ def test_after_a_restart_a_violation_is_true_and_a_hidden_one_is_doubted(outer):
     assert seen["doubt"] < seen[False] / 3
 
 
+def test_packed_windows_keep_the_truth_and_never_overstate_it(monkeypatch):
+    random, packed = Random(2), 0
+    for _ in range(FORMULAS // 8):
+        inner = random_formula(random, 2, unbounded="HOS", longest=70, operators="GFHOS")
+        text, start = f"G({random_formula(random, 0)} -> {inner})", random.randint(-99, 99)
+        signals = {name: np.repeat(each, 9) for name, each in random_signals(random, 25).items()}
+        found, sizes = [], []
+        for rows in (INF, 0):
+            monkeypatch.setattr(program, "EXACT_ROWS", rows)
+            monkeypatch.setattr(live, "MAX_MEMORY", INF)
+            found.append(np.array([follow(text, signals, start, age)[0] for age in (None, 500)]))
+            sizes.append(len(watcher_of(text).memory))
+        exact, bound = found
+        assert ((exact < 0) == (bound < 0)).all() and (abs(bound) <= abs(exact)).all(), text
+        packed += sizes[1] < sizes[0]
+    assert packed > FORMULAS // 20
+
+
 def test_nan_is_neither_satisfied_nor_violated():
     margins, _ = follow("G(x > 0 -> F[0,1](y > 0))", {"x": [1, -1, 1, -1], "y": [math.nan, -1, math.nan, 1]})
     assert math.isnan(margins[1])
@@ -128,8 +147,8 @@ def test_nan_is_neither_satisfied_nor_violated():
 
 def test_memory_follows_the_windows_and_work_their_logarithm():
     short, long = (watcher_of(f"G(x > 0 -> F[0,{steps}](y > 0))") for steps in (100, 10_000))
-    assert len(long.memory) < 2 * 10_000 + 50
-    assert len(long.program) < 1.6 * len(short.program)
+    assert len(long.memory) < 10_000 / 14
+    assert len(long.program) < 3 * len(short.program)
 
 
 def with_property(text, **more):
