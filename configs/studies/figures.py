@@ -26,7 +26,12 @@ STUDIES = {
     "van-der-pol": Study(1500, 1, 0.1),
     "mountain-car": Study(200, 8, 0.004),
 }
-OUTCOMES = {None: "safe", "record": "unsafe-record", "measured": "unsafe-record", "trajectory": "unsafe-trajectory"}
+OUTCOMES = {
+    None: "safe",
+    "record": "unsafe-record",
+    "measured": "unsafe-record",
+    "trajectory": "unsafe-trajectory",
+}
 MOST_LOGS = 300
 
 

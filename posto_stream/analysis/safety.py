@@ -82,7 +82,7 @@ class Findings(NamedTuple):
             lines.append(
                 f"  trajectories  {verdict.valid:,} valid, {self.examination.tried:,} tried ({kind})"
             )
-        if verdict.verdict == "UNSAFE" and verdict.valid:
+        if verdict.risk and verdict.valid:
             lines.append(f"  risk          {100 * verdict.risk:.3g}% of the valid trajectories are unsafe")
         for name, each in (verdict.properties or {}).items():
             facts = [f"{name}: {each.verdict}", *[f"risk {100 * each.risk:.3g}%"] * bool(each.risk)]

@@ -27,7 +27,8 @@ from posto_stream.records import Record
 THOROUGH = 48_000
 """Valid trajectories that miss a risk of 0.01% less than once in a hundred runs."""
 
-_WELL_MEASURED = 20  # unsafe trajectories
+_WELL_MEASURED = 200  # unsafe trajectories
+_MEASURING_SHARE = 1 / 6  # of the exact budget, for the risk of a violation that is already found
 _THOROUGH_BUDGETS = 5
 
 
@@ -79,9 +80,8 @@ def examine(
 def posterior(model: Model, records: Iterable[Record], count: int, *, seed: int = 0) -> Posterior:
     """About `count` equally weighted draws of the valid trajectories, or none if none was found."""
     log, settings = Log(model, records), requiring(Settings(), count)
-    evidence = exact_evidence(log, seed, settings, settings.required) or streamed_evidence(
-        log, seed, settings
-    )
+    exact = exact_evidence(log, seed, settings, settings.required)
+    evidence = exact or streamed_evidence(log, seed, settings)
     return Posterior(_picked(log, evidence, count, seed), evidence.first_unexplained)
 
 
@@ -100,19 +100,24 @@ def _weighed(log: Log, seed: int, settings: Settings, progress: Progress | None)
     settled = log.alarms or verdict.verdict == "UNKNOWN" or verdict.risk * verdict.valid >= _WELL_MEASURED
     if settled or not first.near or verdict.valid >= THOROUGH:
         return first
-    # A violation that has been found needs only enough trajectories to measure its risk.
-    count = int(min(THOROUGH, 2 * _WELL_MEASURED / verdict.risk)) if verdict.risk else THOROUGH
+    affordable = verdict.valid * exact_budget(log, settings) / (exact.steps + 1) if exact else 0
     second: Evidence | None = None
-    if exact and count * exact.steps / verdict.valid < 1.2 * exact_budget(log, settings):
-        second = exact_evidence(log, seed, settings, count, progress)
-    elif verdict.verdict == "SAFE":
+    if verdict.verdict == "UNSAFE":
+        # The second draw stands alone: a risk from a draw that chose to stop would be too high.
+        count = int(min(THOROUGH, 1.5 * _WELL_MEASURED / verdict.risk if verdict.risk else THOROUGH))
+        if (most := int(affordable * _MEASURING_SHARE)) > 2 * verdict.valid:
+            second = exact_evidence(log, seed, settings, min(count, most), progress)
+    elif affordable > THOROUGH:
+        second = exact_evidence(log, seed, settings, THOROUGH, progress)
+    else:
         second = _streamed_thoroughly(log, seed, settings, progress, None if exact else first)
     return second if second and _standing(second.verdict) >= _standing(verdict) else first
 
 
-def _standing(verdict: Verdict) -> tuple[bool, ...]:
+def _standing(verdict: Verdict) -> tuple[int, ...]:
     """Which of two verdicts on one log to report. Running out of budget takes nothing from an earned SAFE."""
-    return verdict.verdict == "UNSAFE", verdict.cause == "numeric", verdict.verdict == "SAFE", verdict.exact
+    violations = sum(each.verdict == "UNSAFE" for each in (verdict, *(verdict.properties or {}).values()))
+    return violations, verdict.cause == "numeric", verdict.verdict == "SAFE", verdict.exact
 
 
 def _streamed_thoroughly(

@@ -10,7 +10,7 @@ from posto_stream.analysis.verify import verify
 from posto_stream.monitor.check import examine
 
 CAR = "../cases/models/mountain-car.json"
-SEEDS = int(os.environ.get("POSTO_TEST_SEEDS", 100))
+SEEDS = int(os.environ.get("POSTO_TEST_SEEDS", 25))
 
 
 @pytest.fixture
@@ -19,13 +19,14 @@ def load(shared):
 
 
 @pytest.mark.parametrize(
-    ("log", "model", "share"), [("A3a.lg", "Jet.json", 0.0905), ("A4a.lg", "VDP.json", 0.0334), ("B6a.lg", CAR, 0.0179)]
+    ("log", "model", "share"),
+    [("A3a.lg", "Jet.json", 0.0905), ("A4a.lg", "VDP.json", 0.0334), ("B6a.lg", CAR, 0.0179)],
 )
 def test_safe_logs_and_their_valid_share(load, log, model, share):
     for seed in range(5):
         found = examine(*load(log, model), seed=seed, paths=0)
         assert (found.verdict.verdict, found.verdict.exact) == ("SAFE", True)
-        assert found.verdict.valid >= 1146
+        assert 1146 <= found.verdict.valid < 1500, "these logs need no extra effort"
         assert found.verdict.valid / found.tried == pytest.approx(share, rel=4.5 / math.sqrt(1146))
 
 

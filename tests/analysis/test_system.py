@@ -51,7 +51,9 @@ def test_a_network_with_a_custom_step(shared, form):
     assert system.checkSafety().verdict == "UNSAFE"
 
 
-@pytest.mark.parametrize("step", [lambda s: (s[0] + random.uniform(-1, 1),), lambda s, rng: s + rng.uniform(-1, 1)])
+@pytest.mark.parametrize(
+    "step", [lambda s: (s[0] + random.uniform(-1, 1),), lambda s, rng: s + rng.uniform(-1, 1)]
+)
 def test_risk_against_its_closed_form(tmp_path, step):
     # From 0, x > 0.5 after one step and back within ±0.5 after two: 3/32 of all runs, among 14/32 valid.
     (tmp_path / "walk.lg").write_text("t=0: [[0, 0]]\nt=2: [[-0.5, 0.5]]\n")
