@@ -23,7 +23,10 @@ def located(place: object) -> Iterator[None]:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A clause to append to a message about an unknown name."""
     names = {each.lower(): each for each in known}
-    if close := get_close_matches(name.lower()[:100], names, n=1):
+    typed = name.lower()[:100]
+    # A name with a word left off is meant, even where another is nearer by its letters.
+    longer = [each for each in names if each == typed or typed in each.split("_")]
+    if close := longer if len(longer) == 1 else get_close_matches(typed, names, n=1, cutoff=0.65):
         return f"; did you mean {names[close[0]]!r}?"
     return f"; known: {', '.join(list(names.values())[:20])}" if names else ""
 

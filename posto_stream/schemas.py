@@ -48,7 +48,9 @@ def convert(data: Any, schema: type[Schema]) -> Schema:
     kinds = list(_alternatives(kind))
     if unknown := _UNKNOWN_KEY.fullmatch(problem):
         keys = [field.encode_name for each in kinds for field in getattr(each, "fields", ())]
-        problem = f"unknown key {unknown[1]!r}{suggestion(unknown[1], keys)}"
+        misplaced = unknown[1] in getattr(schema, "__struct_encode_fields__", ())
+        hint = suggestion(unknown[1], keys) + "; or move it to the top level" * misplaced
+        problem = f"unknown key {unknown[1]!r}{hint}"
     elif missing := _MISSING_KEY.fullmatch(problem):
         problem = f"the key {missing[1]!r} is missing"
     elif wrong := _WRONG_TYPE.fullmatch(problem):

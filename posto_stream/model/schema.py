@@ -1,8 +1,8 @@
 """The shape of a model file."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 Expression = str | float
 Range = tuple[float, float]
@@ -77,21 +77,21 @@ Constraints = list[ConstraintEntry | tuple[str | int, str, Expression] | str]
 class ModelFile(_Strict):
     """A posto-stream model."""
 
-    state_vars: list[str] = []
-    equations: dict[str, Expression] = {}
-    transitions: list[TransitionEntry] = []
-    constants: dict[str, float] = {}
-    ranges: dict[str, Range] = {}
-    noise: dict[str, Noise] = {}
-    parameters: dict[str, Range] = {}
-    inputs: dict[str, float] = {}
-    definitions: dict[str, Expression] = {}
-    initial: dict[str, float | Range] = {}
-    integers: list[str] = []
-    networks: dict[str, str] = {}
-    step_seconds: float | None = None
-    safety_constraints: Constraints = []
-    properties: dict[str, str] = {}
+    state_vars: Annotated[list[str], Meta(description="The states, in the order of a .lg line.")] = []
+    equations: Annotated[dict[str, Expression], Meta(description="Each state's next value.")] = {}
+    transitions: Annotated[list[TransitionEntry], Meta(description="A Markov chain's jumps.")] = []
+    constants: Annotated[dict[str, float], Meta(description="Fixed values.")] = {}
+    ranges: Annotated[dict[str, Range], Meta(description="Uniform noise, fresh each step.")] = {}
+    noise: Annotated[dict[str, Noise], Meta(description="Distributions, drawn afresh each step.")] = {}
+    parameters: Annotated[dict[str, Range], Meta(description="Unknown constants' ranges.")] = {}
+    inputs: Annotated[dict[str, float], Meta(description="Known signals, with their defaults.")] = {}
+    definitions: Annotated[dict[str, Expression], Meta(description="Named expressions.")] = {}
+    initial: Annotated[dict[str, float | Range], Meta(description="Where unobserved states start.")] = {}
+    integers: Annotated[list[str], Meta(description="The names that are whole numbers.")] = []
+    networks: Annotated[dict[str, str], Meta(description="Keras files, called like functions.")] = {}
+    step_seconds: Annotated[float | None, Meta(description="The length of a step.")] = None
+    safety_constraints: Annotated[Constraints, Meta(description="The conditions that are unsafe.")] = []
+    properties: Annotated[dict[str, str], Meta(description="Temporal formulas that must hold.")] = {}
     name: str | None = None
     description: Any = None
     json_schema: str | None = field(name="$schema", default=None)
