@@ -18,6 +18,10 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from posto_stream.schemas import convert
+from posto_stream.service.config import Config
+from tests.command_lines import unknown_options
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 WITH_DOCTESTS = [
@@ -28,7 +32,7 @@ WITH_DOCTESTS = [
 
 # 1 and 3 are verdicts. Other programs fail with 1, and a pipe hides a status, so messages count too.
 STOP_ON_FAILURE = """trap 'status=$?; [ $status = 1 ] || [ $status = 3 ] || exit $status' ERR"""
-FAILURE = re.compile(r"^Traceback|^Error:|No such file", re.MULTILINE)
+FAILURE = re.compile(r"^Traceback|^Error:|^REJECTED|No such file", re.MULTILINE)
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -62,11 +66,12 @@ def test_examples_run(page, scratch):
             done = subprocess.run(
                 ["bash", "-c", f"{STOP_ON_FAILURE}\n{block.content}"],
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 text=True,
             )
-            report = f"{page.name}, line {line}:\n{block.content}\n{done.stderr}"
-            assert done.returncode in (0, 1, 3) and not FAILURE.search(done.stderr), report
+            report = f"{page.name}, line {line}:\n{block.content}\n{done.stdout[-3000:]}"
+            assert done.returncode in (0, 1, 3) and not FAILURE.search(done.stdout), report
 
 
 def anchors(page):
@@ -95,8 +100,17 @@ def test_the_readme_lists_every_page():
     assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} - set(links(ROOT / "README.md")) == set()
 
 
-def test_toml_examples_are_toml():
-    assert all(tomllib.loads(block.content) for page in PAGES for block in blocks(page, "toml"))
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "toml")], ids=lambda page: page.name)
+def test_toml_examples_are_configurations(page):
+    for block in blocks(page, "toml"):
+        assert convert(tomllib.loads(block.content), Config) != Config(), block.content
+
+
+@every_page
+def test_commands_that_are_not_run_have_real_options(page):
+    text = "".join(block.content for block in blocks(page, "console")).replace("\\\n", "")
+    for name, rest in re.findall(r"^(?:\$ )?posto-stream (\w+)([^#|\n]*)", text, re.MULTILINE):
+        assert unknown_options(name, rest) == set(), name + rest
 
 
 @pytest.mark.parametrize("module", WITH_DOCTESTS)

@@ -28,6 +28,12 @@ class _LazyGroup(click.Group):
         module = COMMANDS.get("behavior" if cmd_name == "behaviour" else cmd_name)
         return import_module(f"posto_stream.cli.{module}").command if module else None
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Whole sentences, wrapped, where click would cut each off at the line's end."""
+        commands = ((name, self.get_command(ctx, name)) for name in COMMANDS)
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, each.get_short_help_str(200)) for name, each in commands if each])
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:

@@ -3,18 +3,17 @@
 import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 import sysconfig
 import tomllib
 from pathlib import Path
 
-import click
 import jsonschema
 import pytest
 
-from posto_stream.cli.main import COMMANDS, group
+from posto_stream.cli.main import COMMANDS
+from tests.command_lines import unknown_options
 
 ROOT = Path(__file__).parents[2]
 JET, JET_LOG = str(ROOT / "configs/jet.json"), str(ROOT / "configs/jet.lg")
@@ -54,10 +53,12 @@ def test_help_has_an_example_with_real_options(cli, name):
         rf"\bposto-stream {name}\b(.*)", result.out.partition("Example")[2].replace("\\\n", "")
     )
     assert result.status == 0 and examples
-    command = group.get_command(click.Context(group), name)
-    known = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
-    used = {word.partition("=")[0] for example in examples for word in shlex.split(example)}
-    assert {word for word in used if word.startswith("--")} <= known
+    assert unknown_options(name, " ".join(examples)) == set()
+
+
+def test_the_list_of_commands_cuts_no_summary_short(cli):
+    listed = cli("--help").out.partition("Commands:")[2]
+    assert re.findall(r"^  (\w+)", listed, re.MULTILINE) == list(COMMANDS) and "..." not in listed
 
 
 def test_help_does_not_import_numba(tmp_path):
@@ -81,9 +82,8 @@ def test_an_input_error_is_one_message_and_does_not_import_numba(tmp_path):
     (tmp_path / "bad.json").write_text('{"state_vars": ["x"], "equation": {}}')
     (tmp_path / "bad.toml").write_text('modle = "jet.json"')
     (tmp_path / "bad.lg").write_text("t=0: [[0.8, 1.0], [0.8\n")
-    (tmp_path / "counterexample.json").write_text(
-        '{"t0": 0, "states": {"x": [1], "y": [1]}, "noise": {}, "violation": {"t": 0, "constraint": "x <= -0.1"}}'
-    )
+    found = {"t0": 0, "states": {"x": [1], "y": [1]}, "noise": {}, "violation": {"t": 0, "constraint": ""}}
+    (tmp_path / "counterexample.json").write_text(json.dumps(found))
     simulation = ["--log", "out.lg", "--init", "[0, 1]", "--timestamp", "5", "--model_path", "bad.json"]
     commands = [
         *uses("bad.json", JET_LOG),
@@ -95,13 +95,35 @@ def test_an_input_error_is_one_message_and_does_not_import_numba(tmp_path):
         ["run", "bad.toml"],
         ["fit", "bad.lg"],
         ["query", JET, "P=? [F[0,5] bad < 0]"],
-        ["robustness", "G(bad < 0", JET_LOG],
+        ["robustness", "G(bad < 0", JET_LOG, "--states", "x,y"],
     ]
     assert {
         command: (status, errors, numba)
         for command, (status, errors, numba) in in_fresh_processes(commands, tmp_path).items()
         if status != 2 or numba or errors.count("Error: ") != 1 or "bad" not in errors or "Usage" in errors
     } == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [
+        ("model.json", '{"constraints": []}', "did you mean 'safety_constraints'?"),
+        ("model.json", '{"safety": []}', "did you mean 'safety_constraints'?"),
+        ("model.json", '{"unsafe": []}', "known: state_vars"),
+        ("run.toml", 'constraint = "x < 0"', "did you mean 'constraints'?"),
+        ("run.toml", 'safety_constraints = "x < 0"', "did you mean 'constraints'?"),
+        ("run.toml", '[monitor]\nconstraints = "x < 0"', "move it to the top level"),
+        ("run.toml", '[[streams]]\nmatch = "*"\nconstrains = "x < 0"', "did you mean 'constraints'?"),
+        ("run.toml", 'constraints = [{unsave = "x < 0"}]', "did you mean 'unsafe'?"),
+        ("run.toml", "[signals.x]\ntolerence = 1", "did you mean 'tolerance'?"),
+    ],
+)
+def test_a_misspelled_or_misplaced_key_stops_the_run(cli, tmp_path, name, content, advice):
+    path = tmp_path / name
+    path.write_text(content)
+    given = ["--model", path] if name == "model.json" else ["--model", JET, "--config", path]
+    result = cli("replay", JET_LOG, *given)
+    assert (result.status, result.out) == (2, "") and advice in result.err
 
 
 def test_an_unknown_command_suggests_the_nearest(cli):
