@@ -90,7 +90,7 @@ def _lines(result: "Falsification", logged: bool) -> list[str]:
         return [f"UNKNOWN: {result.detail}"]
     runs = f"runs from t={figure(result.start)} to t={figure(result.end)}{' through the records' * logged}"
     details = [line for finding in result.findings for line in _finding_lines(finding)]
-    effort = f"Simulated {result.steps:,} steps of {runs}."
+    effort = f"Simulated {result.runs:,} {runs}."
     if not (found := result.counterexample):
         return ["UNKNOWN: no violation was found, which proves nothing", *details, effort]
     what = found.violation

@@ -55,7 +55,7 @@ class Evaluation(NamedTuple):
         return result[:, :count]
 
     def _within(self, node: Node, signals: list[Array], span: Span) -> Array:
-        reached = _extreme(signals[-1], -1.0 if node.op in "GH" else 1.0, span)
+        reached = extreme(signals[-1], -1.0 if node.op in "GH" else 1.0, span)
         if len(signals) == 1:
             return reached
         # p U[a,b] q holds just when q holds somewhere in the window, p up to its start, and p U q there.
@@ -69,7 +69,7 @@ class Evaluation(NamedTuple):
         # A window starts in the middle of a piece, whose earlier part p must cover too.
         stops = np.minimum(starts + isinstance(self.timeline, Pieces), last + 1)
         own = np.arange(starts.shape[1], dtype=starts.dtype)[None]
-        return np.minimum(reached, _extreme(left, -1.0, (own, stops)), out=reached)
+        return np.minimum(reached, extreme(left, -1.0, (own, stops)), out=reached)
 
     def _clamped(self, span: Span) -> Span:
         return (np.minimum(span[0], self.timeline.samples - 1), span[1]) if self.unfinished else span
@@ -80,7 +80,7 @@ class Evaluation(NamedTuple):
         return slice(None), -1
 
 
-def _extreme(signal: Array, sign: float, span: Span) -> Array:
+def extreme(signal: Array, sign: float, span: Span) -> Array:
     starts, stops = (np.ascontiguousarray(ends) for ends in np.broadcast_arrays(*span))
     result = np.empty((len(signal), starts.shape[1]))
     run(slide, np.ascontiguousarray(signal), sign, starts, stops, result)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from posto_stream.analysis.falsify.space import Space
-from posto_stream.model.simulator import Array
+from posto_stream.logic.degrees import degree_of_violation
+from posto_stream.logic.formula import for_model
+from posto_stream.model.simulator import Array, Simulator
 
 
 class Standing(NamedTuple):
@@ -58,6 +60,22 @@ class Violating:
         margins[self.set_aside[:, None] & (margins > 0)] = np.inf
         # An infinite score could never be below a level.
         return Standing(margins.min(axis=0).clip(max=1e300), margins.argmin(axis=0), fits)
+
+
+def progressing(violating: Violating) -> Goal:
+    """A property's margin, shrunk by as much of a violation as has happened."""
+    space, model = violating.space, violating.space.sampler.model
+    (formula,) = (for_model(tree, model) for _, tree in model.properties.values())
+    probing = Simulator(model, formula.probes)
+
+    def goal(points: Array) -> Standing:
+        standing = violating(points)
+        violating.meter.charge(space.steps * points.shape[1])
+        missing = 1.001 - degree_of_violation(formula, space.probes(points, probing))
+        scores = standing.scores
+        return standing._replace(scores=np.where(scores < 0, scores, scores.clip(min=1e-9) * missing))
+
+    return goal
 
 
 def fitting(space: Space, meter: Meter) -> Goal:

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from posto_stream.analysis.falsify.climbing import climb
 from posto_stream.analysis.falsify.course import steps_ahead, with_waypoints
-from posto_stream.analysis.falsify.goals import Meter, Violating
+from posto_stream.analysis.falsify.goals import Meter, Violating, progressing
 from posto_stream.analysis.falsify.inputs import FreeInputs
 from posto_stream.analysis.falsify.moves import Moves
 from posto_stream.analysis.falsify.seeding import Unexplained, first_points
@@ -28,7 +28,8 @@ from posto_stream.monitor.sampler import sampler_for
 from posto_stream.records import Interval, Record
 
 _ATTEMPTS = 4
-_LEVEL_SAMPLES = 8192
+_FLAT = 3  # different scores among the first runs
+_LEVEL_SAMPLES, _CONFINED_LEVEL_SAMPLES = 3072, 8192
 _BUDGET, _COORDINATE, _STRETCH = 15e9, 8, 3e4  # in the nanoseconds of Sampler.step_cost
 
 
@@ -50,7 +51,8 @@ class Falsification(Message, frozen=True, tag="falsification"):
     findings: tuple[Finding, ...]
     start: int | float
     end: int | float
-    steps: int  # simulated in all
+    runs: int  # simulated in all
+    steps: int  # of those runs; for a chain, the jumps that they had room for
     steps_to_counterexample: int | None
     detail: str | None = None
 
@@ -84,10 +86,14 @@ def falsify(
     span = spaces[0].stretches[0].leg.end, spaces[0].stretches[-1].leg.end
     meter = Meter(budget or _default_budget(spaces), progress)
     shape = _shape(spaces[0], meter.budget / len(spaces))
+
+    def effort() -> tuple[int, int]:
+        return meter.spent // spaces[0].steps, meter.spent
+
     try:
         starts = first_points(Moves(spaces[0], meter, derive(seed, "start")), records, shape, seed)
     except Unexplained as why:
-        return Falsification("UNKNOWN", None, None, np.nan, (), *span, meter.spent, None, str(why))
+        return Falsification("UNKNOWN", None, None, np.nan, (), *span, *effort(), None, str(why))
 
     searched = []
     for index, space in enumerate(spaces):
@@ -103,7 +109,7 @@ def falsify(
         found = _trimmed(inputs.restored(goal.space.counterexample(goal.best)), last)
     least = min(each.robustness for each in findings)
     return Falsification(
-        "UNSAFE" if found else "UNKNOWN", found, _union(violated), least, findings, *span, meter.spent,
+        "UNSAFE" if found else "UNKNOWN", found, _union(violated), least, findings, *span, *effort(),
         meter.first_violation,
     )  # fmt: skip
 
@@ -125,23 +131,30 @@ def _default_budget(spaces: Sequence[Space]) -> float:
 
 def _shape(space: Space, budget: float) -> Shape:
     """Levels are as large as leaves room for a dozen. With many coordinates, chains are few and long."""
-    samples = int(np.clip(budget / space.steps / 12, 512, _LEVEL_SAMPLES))
+    most = _CONFINED_LEVEL_SAMPLES if space.readings else _LEVEL_SAMPLES
+    samples = int(np.clip(budget / space.steps / 12, 512, most))
     chains = max(32, samples // (8 if space.size <= 8 else 32) & -32)
     return Shape(chains, samples // chains)
 
 
 def _search(moves: Moves, starts: Array, shape: Shape) -> _Searched:
     """A dead end, such as a record's box close to the limit, is set aside for a new attempt."""
-    space, meter, limit = moves.space, moves.meter, moves.meter.limit
+    space, model, meter, limit = moves.space, moves.space.sampler.model, moves.meter, moves.meter.limit
     goal, dead_ends, risk = Violating(space, meter), list[tuple[Descent, Array]](), None
     moves.study(starts)
     meter.limit = limit - 0.15 * (limit - meter.spent)
-    for _ in range(_ATTEMPTS):
-        descent = descend(moves, goal, starts, shape)
+    # Where a property's robustness is flat, or has led nowhere, one attempt goes by its degree of violation.
+    graded = int(len(np.unique(goal(starts).scores)) > _FLAT) if model.properties else None
+    for attempt in range(_ATTEMPTS + bool(model.properties)):
+        if attempt == graded:
+            goal.set_aside[:] = False
+        descent = descend(moves, progressing(goal) if attempt == graded else goal, starts, shape)
         if descent.arrived:
             risk = descent.probability
             break
         dead_ends.append((descent, goal.set_aside.copy()))
+        if attempt == graded:
+            continue
         visits = np.bincount(goal(descent.points).stretches, minlength=len(space.stretches))
         goal.set_aside |= visits >= min(visits.max(), shape.chains / 10)
         if goal.set_aside.all() or meter.exhausted:
@@ -150,7 +163,6 @@ def _search(moves: Moves, starts: Array, shape: Shape) -> _Searched:
         meter.limit = meter.spent + (limit - meter.spent) / (len(dead_ends) - index)
         climb(moves, goal, dead_end.points)
 
-    model = space.sampler.model
     name = next(iter(model.properties), None)
     text = model.properties[name].text if name else model.constraints[0].text
     below = None if risk else max(each.probability for each, _ in dead_ends)

@@ -8,7 +8,7 @@ import numpy as np
 
 from posto_stream.errors import InputError
 from posto_stream.events import Box, Counterexample
-from posto_stream.model.simulator import Array, python_seeds
+from posto_stream.model.simulator import Array, Simulator, python_seeds
 from posto_stream.monitor import origins, sieve
 from posto_stream.monitor.pools import Stretch
 from posto_stream.monitor.sampler import Sampler
@@ -92,6 +92,16 @@ class Space:
                 periods = self._periods[wraps, None]
                 offsets[wraps] -= periods * np.rint(offsets[wraps] / periods)
             return Outcomes(np.fmin(margins, np.inf), offsets / self._reaches)
+
+    def probes(self, points: Array, probing: Simulator) -> Array:
+        """Those of another simulator of the same model, along the whole of each run."""
+        rows = self.start(points)[: probing.height]
+        found = [probing.trace(rows, self.stretches[0].leg).probes]
+        for stretch, randomness in self._legs(points):
+            paths = probing.trace(rows, stretch.leg, **randomness)
+            rows = paths.values[-1]
+            found.append(paths.probes[1:])
+        return np.concatenate(found)
 
     def fits(self, offsets: Array) -> Array:
         """The logarithm of each run's likelihood, given the records."""
