@@ -9,6 +9,7 @@ import click
 from posto_stream.cli import options
 from posto_stream.cli.model_options import require_start, with_model
 from posto_stream.cli.posto_options import log_options, mapping_in, report, working
+from posto_stream.cli.service_options import positive
 from posto_stream.errors import InputError
 from posto_stream.events import EXIT_STATUS, encode
 from posto_stream.records import Interval
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     help="How many values an input takes in turn, if --set gives it a range.",
 )  # fmt: skip
 @click.option(
-    "--budget", type=options.POSITIVE, metavar="STEPS",
+    "--budget", type=options.POSITIVE, callback=positive, metavar="STEPS",
     help="About how many steps to simulate at most.  [default: some 15 seconds' worth]",
 )  # fmt: skip
 @click.option(

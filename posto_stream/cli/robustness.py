@@ -55,9 +55,11 @@ def command(
     """
     from posto_stream.analysis.recorded_signals import Recording
     from posto_stream.analysis.robustness import assess
+    from posto_stream.logic.windows import expect_one_trace
     from posto_stream.model.loading import load_model
     from posto_stream.service.config import load_config
 
+    expect_one_trace()
     mapping = _with_flags(load_config(config), topic, **flags)
     lender = load_model(model, states=states, constants=mapping.constants) if model else None
     names = lender.states if lender else [name.strip() for name in states.split(",")] if states else ()

@@ -12,11 +12,16 @@ import numpy as np
 
 Array = np.ndarray
 
-SMALL = 2_000
 PATIENCE = 200_000
 """Values to work through in plain Python, over all small calls, before compiled code is worth loading."""
 
-_interpreted = 0
+_small, _interpreted = 2_000, 0
+
+
+def expect_one_trace() -> None:
+    """In a process that ends after it, a far longer trace is still done sooner in plain Python."""
+    global _small
+    _small = PATIENCE // 4
 
 
 @cache
@@ -28,7 +33,7 @@ def _compiled(loop: Callable[..., None]) -> Any:
 
 def run(loop: Callable[..., None], signal: Array, *arguments: Any) -> None:
     global _interpreted
-    if signal.size <= SMALL and _interpreted < PATIENCE:
+    if signal.size <= _small and _interpreted < PATIENCE:
         _interpreted += signal.size
         loop(signal, *arguments)
     else:
