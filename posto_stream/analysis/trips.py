@@ -132,4 +132,8 @@ def watched(model: Model, trips: Sequence[Trip]) -> str:
 
 
 def default_every(period: float) -> float:
-    return float(f"{5 * period:.3g}")
+    return rounded(5 * period, 3)
+
+
+def rounded(value: float, digits: int = 4) -> float:
+    return float(f"{value:.{digits}g}")

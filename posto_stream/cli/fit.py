@@ -82,48 +82,41 @@ def command(
           --tolerance speed=0.28 --unsafe "speed > 33" --every 5
       posto-stream fit drive.csv --config car.toml --model my-equations.json
     """
-    from posto_stream.model.loading import load_model
+    from posto_stream.analysis.fitting.material import Reader
+    from posto_stream.model.loading import model_from_dict
     from posto_stream.service.config import load_config
 
     given = load_config(config and config.resolve()).overridden(seed=seed, confidence=confidence)
     given = _with_flags(given, log, **mapping_flags)
     model_path, config_path = _outputs(output, log, force)
     constraints = [{"unsafe": each} for each in unsafe] or _inherited(given, own)
-    model = own and load_model(own, constants=given.constants)
-    if own and own.suffix.lower() != ".json":
-        raise InputError(f"{own}: only the noise of a JSON model can be fitted")
+    reader = Reader(log, every, half, stage)
+    if own:
+        own_file = _own_file(own, given.constants, constraints)
+        with located(own):
+            model = model_from_dict(own_file)
+        material = reader.for_model(model, given)
+    else:
+        material = reader.for_ready_form(given, constraints, not box)
 
     from posto_stream.analysis.fitting import fit
 
-    request = fit.Request(every, half, holdout, constraints, not box, given.seed, given.monitor)
-    if own and model:
-        file = json.loads(own.read_bytes())
-        if given.constants:
-            file["constants"] |= given.constants
-        outcome, mapping = fit.fit_own_noise(log, file, model, own.parent, given, request, stage)
-        for name, relative in outcome.fitted.file.get("networks", {}).items():
-            outcome.fitted.file["networks"][name] = str((own.parent / relative).resolve())
-    else:
-        outcome, mapping = fit.fit_ready_form(log, given, request, stage)
-    (file, form, notes), score = outcome.fitted, outcome.score
-    mapping = mapping.overridden(stale_after=max(mapping.stale_after, mapping.time.max_gap))
+    seed = given.seed
+    way = fit.own_noise(material, own_file, seed) if own else fit.ready_form(material, constraints, seed)
+    (file, form, notes), score = fit.validated(way, material, fit.Trial(holdout, seed, given.monitor), stage)
+    time, records = material.mapping.time, sum(map(len, material.trips))
+    mapping = given.overridden(
+        time=time, signals=material.mapping.signals, stale_after=max(given.stale_after, time.max_gap)
+    )
     model_path.parent.mkdir(parents=True, exist_ok=True)
     model_path.write_text(_model_text(file), encoding="utf-8")
     config_path.write_text(_config_text(mapping, model_path.name), encoding="utf-8")
     if as_json:
         paths = {"model": str(model_path), "config": str(config_path)}
-        options.print_json(
-            {
-                "type": "fit",
-                "form": form,
-                **paths,
-                "records": outcome.records,
-                "notes": notes,
-                "held_out": score,
-            }
-        )
+        summary = {"type": "fit", "form": form, **paths, "records": records, "notes": notes}
+        options.print_json(summary | {"held_out": score})
         return
-    click.echo(f"Fitted {outcome.records:,} records: {form}")
+    click.echo(f"Fitted {records:,} records: {form}")
     for note in notes:
         click.echo(f"  {printable(note)}")
     if score:
@@ -144,6 +137,21 @@ def _outputs(output: Path, log: Path, force: bool) -> tuple[Path, Path]:
         if path.exists() and not force:
             raise InputError(f"{path} exists; choose another --output, or give --force")
     return paths
+
+
+def _own_file(path: Path, constants: dict[str, float], constraints: list[dict[str, str]]) -> dict[str, Any]:
+    """Its content, in a form that can be saved in any folder."""
+    from posto_stream.model.loading import load_model
+
+    if path.suffix.lower() != ".json":
+        raise InputError(f"{path}: only the noise of a JSON model can be fitted")
+    load_model(path, constants=constants)  # for its messages
+    file = json.loads(path.read_bytes())
+    if constants:
+        file["constants"] |= constants
+    for name, relative in file.get("networks", {}).items():
+        file["networks"][name] = str((path.parent / relative).resolve())
+    return file | ({"safety_constraints": constraints} if constraints else {})
 
 
 def _inherited(config: "Config", own: Path | None) -> list[dict[str, str]]:

@@ -14,6 +14,7 @@ from posto_stream.ingest.clock import Clock
 from posto_stream.ingest.fields import MISSING, lookup
 from posto_stream.ingest.mapper import Values, addressed, raw_value, read_values, stream_name
 from posto_stream.ingest.mapping import MappingConfig, SignalConfig
+from posto_stream.ingest.ordering import REMEMBERED
 from posto_stream.ingest.payloads import Rejected
 from posto_stream.ingest.streams import Stream
 from posto_stream.model.model import Model
@@ -99,8 +100,9 @@ class Intake:
             return self._native(line, crc32(payload), None, topic, arrival, retained)
         return self._message(self._decode(payload, topic), topic, stream, arrival, retained)
 
-    def save(self, stream: str) -> bytes:
-        return (self._streams.get(stream) or self._new_stream(stream)).save()
+    def save(self, stream: str, newest: int = REMEMBERED) -> bytes:
+        """With the memory of this many records, by which duplicates are known."""
+        return (self._streams.get(stream) or self._new_stream(stream)).save(newest)
 
     def restore(self, stream: str, data: bytes) -> None:
         restored = self._new_stream(stream)

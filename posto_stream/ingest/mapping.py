@@ -99,6 +99,12 @@ class MappingConfig(Table, frozen=True):
     payload: Format = "auto"
     max_message_bytes: Annotated[int, Meta(ge=1)] = 1 << 20
 
+    def __post_init__(self) -> None:
+        # Under any other table, a key that was meant for the top is an unknown one.
+        for table in (self, self.sign_off, *self.signals.values()):
+            if table and (lost := {"constraints", "sinks", "sources"} & table.where.keys()):
+                raise InputError(f"`{min(lost)}` is under a `where` table; move it above the first table")
+
     @property
     def is_native(self) -> bool:
         """Whether it leaves the product's own records as they are, apart from giving them tolerances."""

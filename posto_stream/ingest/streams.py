@@ -1,6 +1,7 @@
 """One stream's memory: it gives each record its step and its handling."""
 
 import math
+from itertools import islice
 from zlib import crc32
 
 import msgspec
@@ -132,8 +133,9 @@ class Stream:
         self._counters.clear()
         return Status(self.name, self._latest, "signed_off")
 
-    def save(self) -> bytes:
-        parts = (self._timeline, self._alignment, list(self._duplicates.seen), self._counters)
+    def save(self, newest: int) -> bytes:
+        seen = list(islice(reversed(self._duplicates.seen), newest))[::-1]
+        parts = (self._timeline, self._alignment, seen, self._counters)
         return msgspec.msgpack.encode(_Saved(_FORMAT, *parts, self._origin, self._broken))
 
     def restore(self, data: bytes) -> None:

@@ -153,3 +153,8 @@ def test_any_message_gives_a_record_or_is_rejected(messages):
         except Rejected:
             continue
         assert record is None or (type(record) is Record and math.isfinite(record.t))
+
+
+def test_constraints_typed_below_a_filter_are_not_dropped():
+    with pytest.raises(InputError, match="`constraints` is under a `where` table"):
+        Sender("[where]\nkind = 'fix'\nconstraints = ['x < 1']")

@@ -5,10 +5,7 @@ from typing import Any
 
 from posto_stream.analysis.fitting.axes import LEVELS, Axis, Law
 from posto_stream.analysis.fitting.kinematics import Drive
-
-
-def rounded(value: float, digits: int = 4) -> float:
-    return float(f"{value:.{digits}g}")
+from posto_stream.analysis.trips import rounded
 
 
 def model_file(

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posto_stream.analysis.fitting.axes import fit_axis
-from posto_stream.analysis.fitting.equations import model_file, rounded
+from posto_stream.analysis.fitting.equations import model_file
 from posto_stream.analysis.fitting.kinematics import find_drives, form_of, undriven
-from posto_stream.analysis.trips import SHORTEST_TRIP, Series, Trip, series, without_glitches
+from posto_stream.analysis.trips import SHORTEST_TRIP, Series, Trip, rounded, series, without_glitches
 from posto_stream.errors import InputError
 
 FEWEST_READINGS = 30

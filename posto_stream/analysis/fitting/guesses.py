@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from posto_stream.analysis.fitting.equations import rounded
-from posto_stream.analysis.trips import Trip, series, span_of
+from posto_stream.analysis.trips import Trip, rounded, series, span_of
 from posto_stream.errors import InputError
 from posto_stream.ingest.fields import match_topic
 from posto_stream.ingest.mapping import MappingConfig
+from posto_stream.replay.logs import read_log
 from posto_stream.replay.recordings import survey, topic_of
 
 _CLOCKS = (
@@ -20,6 +20,9 @@ _CLOCKS = (
 
 
 def signals_needed(path: Path) -> InputError:
+    if path.suffix.lower() == ".lg":
+        list(read_log(path))  # a bad line is the better explanation
+        return InputError(f"{path}: a .lg log does not name its signals; give its equations with --model")
     lines = [f"{path}: say what to model, as in --signal speed=FIELD. Its numeric fields are:"]
     for topic, found in survey(path).items():
         numeric = [

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
-from posto_stream.analysis.fitting.equations import rounded
 from posto_stream.analysis.fitting.forms import Fitted
-from posto_stream.analysis.trips import Trip, observed, series
+from posto_stream.analysis.trips import Trip, observed, rounded, series
 from posto_stream.errors import InputError
 from posto_stream.model.expression import named
 from posto_stream.model.model import Distribution, Model
