@@ -1,4 +1,4 @@
-"""`prove` against exhaustive search. A wrong proof, or a counterexample that is not the shortest, stops it."""
+"""`prove` against exhaustive search. A wrong proof, or a counterexample longer than need be, stops it."""
 
 from collections.abc import Iterable
 

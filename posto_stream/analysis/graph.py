@@ -18,7 +18,8 @@ def mermaid(model: Model, *, constants: bool = False) -> str:
     """Solid arrows act within a step, and thick ones set the next state."""
     groups = {
         "input": model.inputs, "noise": model.noise, "parameter": model.parameters,
-        "constant": model.constants if constants else (), "state": model.states, "definition": model.definitions,
+        "constant": model.constants if constants else (),
+        "state": model.states, "definition": model.definitions,
     }  # fmt: skip
     named = {name: (kind, name) for kind, names in groups.items() for name in names}
     if "t" not in model.declared:

@@ -8,10 +8,10 @@ import numpy as np
 
 from posto_stream.errors import InputError, suggestion
 from posto_stream.logic.live import watcher_for
-from posto_stream.model.expression import Node, named, number
+from posto_stream.model.expression import Node, named
 from posto_stream.model.keys import derive
 from posto_stream.model.margins import signed, untied
-from posto_stream.model.model import Model
+from posto_stream.model.model import Model, pick_for
 from posto_stream.model.simulator import Array, Leg, Simulator
 from posto_stream.model.starts import draw_start
 from posto_stream.records import Record
@@ -35,7 +35,7 @@ class Stepper:
     def __init__(self, model: Model, seed: int = 0) -> None:
         self.model, self._seed, self._draws = model, seed, 0
         safety = [signed(Node("not", (constraint.unsafe,))) for constraint in model.constraints]
-        rates = [Node("if", (guard, rate, number(0))) for guard, rate, _ in model.transitions]
+        rates = [transition.guarded_rate for transition in model.transitions]
         self._simulator = Simulator(model, [*map(named, model.signals), *safety, *rates], watcher_for(model))
         inputs = dict(model.inputs)
         start = self._simulator.begin(draw_start(self._simulator, {}, 1, self._key()), 0)
@@ -87,9 +87,7 @@ class Stepper:
         )
         if not now.rates[index]:
             raise InputError(f"{JUMP} {index + 1} is not possible from here")
-        noise = np.array(
-            [[[random.exponential()], [(sum(now.rates[:index]) + now.rates[index] / 2) / total]]]
-        )
+        noise = np.array([[[random.exponential()], [pick_for(now.rates, index)]]])
         rows = self._simulator.advance(
             now.rows, Leg(now.t, 1e300, tuple(now.inputs.values())), noise=noise
         ).rows

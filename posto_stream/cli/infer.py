@@ -13,7 +13,7 @@ from posto_stream.errors import located, printable
 from posto_stream.events import EXIT_STATUS
 
 if TYPE_CHECKING:
-    from posto_stream.analysis.infer.inference import Inference
+    from posto_stream.analysis.infer.inference import Inference, Spread
     from posto_stream.model.model import Model
 
 
@@ -85,22 +85,13 @@ def _lines(inference: "Inference", model: "Model") -> list[str]:
     if inference.exact:
         how = f"exact: {inference.fitting:,} of {inference.combinations:,} combinations of parameters fit"
     else:
-        how = f"sampled: {inference.samples:,} {'independent' if inference.independent else 'resampled'} trajectories"
+        kind = "independent" if inference.independent else "resampled"
+        how = f"sampled: {inference.samples:,} {kind} trajectories"
     lines = [f"CONSISTENT ({how if model.parameters else how.partition(':')[0]})"]
     width = max(map(len, model.parameters), default=0)
-    for name, (low, high) in inference.parameters.items():
-        spread, line = inference.distributions[name], f"  {name:{width}}  {figure(low)}"
-        if low < high:
-            digits = max(_digits(low, high), 4)
-            low_text, high_text, median, first, last = (
-                figure(value, digits) for value in (low, high, spread.median, *spread.central_90)
-            )
-            line = f"  {name:{width}}  {low_text} to {high_text}  (median {median}, 90% within {first} to {last})"
-            if name in model.integers and spread.values and len(spread.values) <= high - low:
-                line += f"; only {', '.join(map(figure, spread.values[:12]))}" + ", ..." * (
-                    len(spread.values) > 12
-                )
-        lines.append(line)
+    for name, ends in inference.parameters.items():
+        described = _described(*ends, inference.distributions[name], name in model.integers)
+        lines.append(f"  {name:{width}}  {described}")
     found = inference.witness
     assert found is not None
     columns = found.inputs | found.observed | found.states
@@ -108,6 +99,12 @@ def _lines(inference: "Inference", model: "Model") -> list[str]:
     return [*lines, "One trajectory that fits:", *(f"  {line}" for line in table)]
 
 
-def _digits(low: float, high: float) -> int:
-    """Enough to tell the ends of a narrow range apart."""
-    return len(f"{max(abs(low), abs(high)) / (high - low):.0f}") + 2
+def _described(low: float, high: float, spread: "Spread", whole: bool) -> str:
+    if low == high:
+        return figure(low)
+    digits = max(len(f"{max(abs(low), abs(high)) / (high - low):.0f}") + 2, 4)  # to tell the ends apart
+    figures = (figure(value, digits) for value in (low, high, spread.median, *spread.central_90))
+    text = "{} to {}  (median {}, 90% within {} to {})".format(*figures)
+    if whole and (values := spread.values) and len(values) <= high - low:
+        text += f"; only {', '.join(map(figure, values[:12]))}" + ", ..." * (len(values) > 12)
+    return text

@@ -29,8 +29,8 @@ _GRACE_SECONDS = 8  # enough to compile the kernel that replays a counterexample
     "--invariant", metavar="CONDITION", help="A condition that helps the induction. It is proved too."
 )
 @click.option(
-    "--time-limit", "--timeout", "seconds", type=options.POSITIVE, default=30, show_default=True, metavar="SECONDS",
-    help="For all the claims together.",
+    "--time-limit", "--timeout", "seconds", type=options.POSITIVE, default=30, show_default=True,
+    metavar="SECONDS", help="For all the claims together.",
 )  # fmt: skip
 @click.option("--method", type=click.Choice(["induction", "spacer"]), help="Use only this.  [default: both]")
 @click.option(

@@ -38,7 +38,9 @@ if TYPE_CHECKING:
     "--indifference", type=options.SHARE, help="A test may err this near its threshold.  [default: 0.01]"
 )
 @click.option(
-    "--cap", type=click.IntRange(1, 10**9), help="The most steps or jumps of a path.  [default: 100000]"
+    "--cap",
+    type=click.IntRange(1, 10**9),
+    help="The most steps or jumps of a path.  [default: 100000; 2000 in Python]",
 )
 @click.option(
     "--max-samples", type=click.IntRange(1), default=100_000_000, show_default=True, help="The most paths."
@@ -76,7 +78,8 @@ def command(
 
         answer = query(
             model, text, records=records, start=start or "first", seed=seed or 0,
-            confidence=confidence or 1 - (alpha or 0.01), progress=lambda count: say(f"{count:,} paths"), **effort,
+            confidence=confidence or 1 - (alpha or 0.01), progress=lambda count: say(f"{count:,} paths"),
+            **effort,
         )  # fmt: skip
     report(answer, _lines(answer), as_json)
     return EXIT_STATUS["UNKNOWN"] if answer.reason else 0
@@ -91,10 +94,11 @@ def _lines(answer: "Answer") -> list[str]:
                 f"  ({level} sure, unless the probability is within {answer.indifference:g} of the threshold)"
             )
         lines.append(line)
-    if answer.estimate is not None and answer.interval:
+    if answer.interval:
         (low, high), value = answer.interval, answer.estimate
         digits = max(1 - math.floor(math.log10(high - low)), 0) if 1e-12 < high - low < math.inf else 6
-        lines.append(f"{value:.{digits}f}  ({level} interval {low:.{digits}f} to {high:.{digits}f})")
+        interval = f"{level} interval {low:.{digits}f} to {high:.{digits}f}"
+        lines.append(f"no estimate  ({interval})" if value is None else f"{value:.{digits}f}  ({interval})")
     counts = [f"{answer.samples:,} path{'s' * (answer.samples != 1)}"]
     if answer.independent is not None:
         counts[0] += " through the records" + ("" if answer.since is None else f", from t={answer.since}")

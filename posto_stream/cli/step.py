@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from posto_stream.model.model import Model
 
 _HELP = """\
-  Enter                 take a step, with its noise drawn
-  NAME=VALUE ...        take a step with this noise and these inputs; inputs then stay
+  Enter                   take a step, with its noise drawn
+  NAME=VALUE ...          take a step with this noise and these inputs; inputs then stay
   run N [NAME=VALUE ...]  take N steps, stopping at a violation
-  undo [N]              go back
-  save FILE             write the run as a log (.jsonl or .lg)
+  undo [N]                go back
+  save FILE               write the run as a log (.jsonl or .lg)
   help, quit"""
 
 
@@ -136,7 +136,8 @@ class _Session:
         model = self.stepper.model
         choices = [f"{name} is {law}" for name, law in model.noise.items()]
         choices += [f"{name} is an input" for name in model.inputs]
-        choices += ["transition=N chooses a jump"] * bool(model.transitions)
+        for number, transition in enumerate(model.transitions, 1):
+            choices.append(f"transition={number} changes {', '.join(transition.update) or 'nothing'}")
         click.echo("\n".join([_HELP, *map(printable, choices)]), err=True)
 
     def show(self) -> None:

@@ -1,6 +1,6 @@
 """A model as the rest of the product sees it: checked, parsed and immutable."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
@@ -56,6 +56,15 @@ class Transition(NamedTuple):
     guard: Node
     rate: Node
     update: Mapping[str, Node]
+
+    @property
+    def guarded_rate(self) -> Node:
+        return Node("if", (self.guard, self.rate, Node("number")))
+
+
+def pick_for(rates: Sequence[float], index: int) -> float:
+    """The noise that chooses this transition."""
+    return (sum(rates[:index]) + rates[index] / 2) / (sum(rates) or float("nan"))
 
 
 class Dynamics(Protocol):

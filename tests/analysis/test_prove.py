@@ -128,7 +128,8 @@ def agrees_with_exhaustive_search(seed):
     model = model_from_dict(
         {
             "state_vars": ["x", "y"], "integers": ["x", "y"], "initial": {"x": 0, "y": 1},
-            "noise": {"e": {"choice": [-1, 0, 1]}}, "equations": dict(zip(("x'", "y'"), equations, strict=True)),
+            "noise": {"e": {"choice": [-1, 0, 1]}},
+            "equations": dict(zip(("x'", "y'"), equations, strict=True)),
             "safety_constraints": [{"unsafe": unsafe}],
         }
     )  # fmt: skip

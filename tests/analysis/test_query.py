@@ -211,3 +211,28 @@ def test_any_text_is_a_query_or_an_input_error(frame, words):
     except InputError:
         return
     assert any(node.op in ("P", "E") for node in tree.walk())
+
+
+@pytest.mark.parametrize("text", ["P=? [G[0,9] x < 5]", "P=? [F[0,9] x > 5]", "P=? [x < 9 U[0,9] x > 5]"])
+def test_a_state_that_turns_nan_makes_no_condition_true_or_false(text):
+    answer = query(walk(equations={"x'": "sqrt(x + e)"}), text)
+    assert answer.numeric > answer.samples / 2 and answer.estimate is None and "NaN" in answer.reason
+
+
+def test_a_path_that_turns_nan_after_its_answer_keeps_it():
+    assert_covers(walk(equations={"x'": "sqrt(x + e) if t > 2 else e"}), "P=? [F[0,9] x > 0 or t == 2]", 1)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("F[0,1] a == 5 and b == 5 or full", "F[0,1] (a == 5 and b == 5 or full)"),
+        ("a < 5 and b < 5 U (a == 1) or full", "(a < 5 and b < 5) U (a == 1 or full)"),
+        ("G F[0,1] a == 1 and P>0.5 [F full or b]", "G (F[0,1] (a == 1 and P>0.5 [F (full or b)]))"),
+        ("F a == 5 and G b < 5", "(F a == 5) and (G b < 5)"),
+        ("a == 0 -> a < 5 U full", "a == 0 -> (a < 5 U full)"),
+    ],
+)
+def test_a_paths_operator_reaches_over_plain_conditions(typed, meant):
+    assert parse_query(TANDEM, f"P=? [{typed}]") == parse_query(TANDEM, f"P=? [{meant}]")
+    assert parse_query(TANDEM, "P=? [(F full) and a == 0]").args[0].op == "and"

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import field
 
 from posto_stream.analysis.infer.course import Course, Unexplained
 from posto_stream.analysis.infer.draws import Draws, by_rejection, by_resampling
@@ -53,7 +54,7 @@ class Inference(Message, frozen=True):
     exact: bool
     method: str  # enumerated, or sampled
     parameters: dict[str, Interval]
-    distributions: dict[str, Spread] = {}
+    distributions: dict[str, Spread] = field(default_factory=dict)
     fitting: int | None = None  # of the combinations of parameters, if enumerated
     combinations: int | None = None
     samples: int | None = None

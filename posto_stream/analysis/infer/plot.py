@@ -19,13 +19,13 @@ def save_parameter_plot(findings: Findings, path: Path, title: str, allowed: dic
     names = list(inference.parameters)
     shown = names[: _MOST_PANELS - 1]
     panels = len(shown) + (len(varying) > 1)
-    columns = min(panels, 3)
+    columns = 2 if panels == 4 else min(panels, 3)
     rows = math.ceil(panels / columns)
     width, height = max(3.6 * columns, 6), 1.1 + 2.9 * rows
     with canvas(path, title, width, height) as figure:
         grid = figure.add_gridspec(
-            rows, columns, left=0.8 / width, right=1 - 0.25 / width, top=1 - 0.65 / height, bottom=0.95 / height,
-            hspace=0.35, wspace=0.45,
+            rows, columns, hspace=0.35, wspace=0.45,
+            left=0.8 / width, right=1 - 0.25 / width, top=1 - 0.65 / height, bottom=0.95 / height,
         )  # fmt: skip
         for place, name in enumerate(shown):
             axes = figure.add_subplot(grid[place])

@@ -10,6 +10,7 @@ from posto_stream.analysis.prove.terms import Term, as_number
 from posto_stream.analysis.prove.unrolling import Unrolling
 from posto_stream.events import Counterexample, Violation
 from posto_stream.model.expression import Node, number
+from posto_stream.model.model import pick_for
 
 
 def replayed(name: str | None, unrolling: Unrolling, solution: z3.ModelRef) -> Counterexample | None:
@@ -31,7 +32,7 @@ def replayed(name: str | None, unrolling: Unrolling, solution: z3.ModelRef) -> C
         if step == depth:
             return [math.inf, 0.0, *inputs]
         rates, chosen = [value(step, rate) for rate in system.rates], int(value(step, system.transition))
-        return [1.0, (sum(rates[:chosen]) + rates[chosen] / 2) / (sum(rates) or math.nan), *inputs]
+        return [1.0, pick_for(rates, chosen), *inputs]
 
     noise = np.array([noise_at(step) for step in range(depth + 1)])[:, :, None]
     simulator = Simulator(model, [Node("if", (c.unsafe, number(1), number(0))) for c in model.constraints])

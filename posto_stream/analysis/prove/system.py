@@ -112,10 +112,10 @@ class System:
         self._chosen.append(self.transition)
         following = {state: self.variables[state] for state in self.model.states}
         possible = []
-        for index, (guard, rate, update) in enumerate(self.model.transitions):
-            term, defined = self.terms.of(Node("if", (guard, rate, Node("number"))))
+        for index, transition in enumerate(self.model.transitions):
+            term, defined = self.terms.of(transition.guarded_rate)
             self.rates.append(numeric(term))
-            updates = {state: self._update(state, expression) for state, expression in update.items()}
+            updates = {state: self._update(state, each) for state, each in transition.update.items()}
             computable = all_of(*(defined for _, defined in updates.values()))
             self.needs += [defined, self.rates[-1] >= 0, z3.Implies(self.rates[-1] > 0, computable)]
             possible.append(z3.And(self.transition == index, defined, self.rates[-1] > 0, computable))

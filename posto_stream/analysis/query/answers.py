@@ -28,7 +28,7 @@ class Answer(Message, frozen=True):
     confidence: float
     unfinished: int  # paths that reached the cap
     numeric: int  # paths that turned NaN or overflowed
-    holds: bool | None | UnsetType = UNSET  # for a test; None if it is undecided
+    holds: bool | UnsetType | None = UNSET  # for a test; None if it is undecided
     indifference: float | None = None
     nested_samples: int = 0
     since: int | float | None = None  # with a log: where the paths start
@@ -104,7 +104,8 @@ def query(
         else:
             estimate, truth = _by_interval(outcomes, tree, alpha, margin)
     return Answer(
-        text, estimate.value, estimate.interval, outcomes.count, confidence, outcomes.unfinished, outcomes.numeric,
+        text, estimate.value, estimate.interval, outcomes.count, confidence,
+        outcomes.unfinished, outcomes.numeric,
         holds=UNSET if truth is None else None if np.isnan(truth) else bool(truth > 0),
         indifference=margin,
         nested_samples=questions.nested_samples,

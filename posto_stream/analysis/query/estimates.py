@@ -18,6 +18,7 @@ from posto_stream.records import Interval
 
 _FIRST = 128
 _LEAST_FOR_MEAN, _LEAST_IF_ALIKE, _LEAST_RUNS = 2_000, 20_000, 20
+_MOST_MISSING = 0.05
 
 Draw = Callable[[int], Array]
 """The outcomes of about that many new paths. It returns none once the samples are used up."""
@@ -57,6 +58,12 @@ class Outcomes:
     def successes(self) -> int:
         return round(self.known.mean * self.known.count)
 
+    @property
+    def share(self) -> float | None:
+        """A missing outcome counts half. Where many are missing, only the interval means anything."""
+        known = self.missing < _MOST_MISSING * self.count
+        return (self.successes + self.missing / 2) / self.count if known else None
+
     def widened(self, interval: Interval, alpha: float) -> Interval:
         if self.independent:
             return interval
@@ -92,8 +99,7 @@ def probability(outcomes: Outcomes, alpha: float, wanted: float | None) -> Estim
         ratio = (interval[1] - interval[0] - doubt) / room
         if ratio <= 1 and outcomes.enough_runs:
             break
-    value = outcomes.successes / outcomes.count if outcomes.count else None
-    return Estimate(value, interval, interval[1] - interval[0] <= width and outcomes.enough_runs)
+    return Estimate(outcomes.share, interval, interval[1] - interval[0] <= width and outcomes.enough_runs)
 
 
 def expectation(outcomes: Outcomes, alpha: float, width: float | None) -> Estimate:
@@ -119,4 +125,4 @@ def sequential(outcomes: Outcomes, test: WaldTests, alpha: float) -> Estimate:
         outcomes.add(drawn[: test.samples[0] - outcomes.count])
     least, count = outcomes.successes, outcomes.count
     interval = anytime_interval(least, least + outcomes.missing, count, alpha)
-    return Estimate(least / count if count else None, interval, not np.isnan(test.truth[0]))
+    return Estimate(outcomes.share, interval, not np.isnan(test.truth[0]))

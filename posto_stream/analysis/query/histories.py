@@ -53,7 +53,7 @@ class Histories:
         return results
 
     def _follow(self, results: Array, ids: Array, batch: Batch, span: float, taken: int) -> None:
-        """Depth first, on fewer paths at a time as they grow longer. `batch.past` holds the signals so far."""
+        """Depth first, on fewer paths at a time as they grow. `batch.past` holds the signals so far."""
         runner, (rows, t, inputs, key, past) = self.runner, batch
         if past:
             truths = self._decide(past)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from posto_stream.errors import InputError
@@ -33,7 +34,7 @@ def parse_query(model: Model, text: str) -> Node:
     """A checked tree. Its root is P, E, or a condition over tests."""
     text = _respelled(model, text)
     try:
-        tree = model.parse(text, formula=True, calls=[*QUANTITIES, "polyhedron"])
+        tree = _regrouped(text, model.parse(text, formula=True, calls=[*QUANTITIES, "polyhedron"]))
         if tree.op == "E":
             _check_expectation(model, text, tree)
         elif tree.op == "P" or any(node.op == "P" for node in tree.walk()):
@@ -81,6 +82,10 @@ def own_nodes(node: Node) -> list[Node]:
     return [node] if node.op == "P" else [node, *(each for arg in node.args for each in own_nodes(arg))]
 
 
+def is_temporal(node: Node) -> bool:
+    return any(each.op in TEMPORAL for each in own_nodes(node))
+
+
 def _constant(model: Model, node: Node) -> float | None:
     if any(each.op == "P" for each in node.walk()) or not node.names() <= model.constants.keys():
         return None
@@ -98,6 +103,26 @@ def _respelled(model: Model, text: str) -> str:
         return found[0] if found[1] in model.names else f"{found[1]}[0,{found[2]}]"
 
     return re.sub(r"\b([FGU])\s*<=\s*((?:[\w.]|(?<=\de)-)+)", window, re.sub(r"= {1,9}\?", "=?", text))
+
+
+def _regrouped(text: str, node: Node) -> Node:
+    """As in PRISM, `P=? [F a and b]` asks for both at once. Nobody means b at the start alone."""
+
+    def depth(node: Node) -> int:
+        return text.count("(", 0, node.column - 1) - text.count(")", 0, node.column - 1)
+
+    def widened(node: Node) -> Node:
+        if node.op not in ("and", "or", "->"):
+            return node
+        left, right = map(widened, node.args)
+        if left.op in TEMPORAL and depth(left) == depth(node) and not is_temporal(right):
+            return replace(left, args=(*left.args[:-1], widened(replace(node, args=(left.args[-1], right)))))
+        if right.op == "U" and node.op != "->" and depth(right) == depth(node) and not is_temporal(left):
+            return replace(right, args=(replace(node, args=(left, right.args[0])), right.args[1]))
+        return replace(node, args=(left, right))
+
+    node = node.mapped(lambda arg: _regrouped(text, arg))
+    return node.mapped(widened) if node.op == "P" else node
 
 
 def _check_formula(model: Model, text: str, node: Node, *, temporal: bool, joined: bool = True) -> None:

@@ -32,7 +32,7 @@ class Exhausted(Exception):
 
 
 class Questions:
-    """`legs` say which inputs hold from when. A nested test keeps those of the moment at which it is asked."""
+    """`legs` say which inputs hold from when. A nested test keeps those of the moment it is asked."""
 
     def __init__(
         self, model: Model, legs: list[Leg], *, seed: int, cap: int, alpha: float, indifference: float | None,

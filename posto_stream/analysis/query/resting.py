@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from posto_stream.model.expression import Node, call, number
+from posto_stream.model.expression import Node, call
 from posto_stream.model.intervals import ANYTHING, Enclosure
 from posto_stream.model.model import Model
 from posto_stream.model.simulator import Array
@@ -18,8 +18,7 @@ class Resting:
         self._noise = {name: law.support for name, law in model.noise.items()}
         changing = model.noisy | ({"t"} - model.declared)
         self._possible = not model.dynamics and not model.sources(condition) & changing
-        rates = (Node("if", (guard, rate, number(0))) for guard, rate, _ in model.transitions)
-        self._rates = [Enclosure(model, rate) for rate in rates]
+        self._rates = [Enclosure(model, transition.guarded_rate) for transition in model.transitions]
         self._equations = [
             Enclosure(model, call("round", equation) if state in model.integers else equation)
             for state, equation in model.equations.items()

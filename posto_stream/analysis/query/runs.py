@@ -25,6 +25,9 @@ class Piece(NamedTuple):
     def only(self, lanes: Array | slice) -> "Piece":
         return Piece(*(part[..., lanes] for part in self))
 
+    def samples(self, first: int, stop: int) -> "Piece":
+        return Piece(self.rows[first:stop], self.probes[first:stop], self.clock[first : stop + 1])
+
 
 class Batch(NamedTuple):
     """Paths that stand at time `t`. If they began earlier, as in a log, `past` leads up to it."""
@@ -101,8 +104,11 @@ class Runner:
         return max(steps * float(waits.min()), 1e-9 * abs(batch.t)) or 1.0
 
     def piece(self, paths: Paths, start: float) -> Piece:
-        values, _, probes, _ = paths
+        values, margins, probes, _ = paths
         probes[:-1, self._lagged] = probes[1:, self._lagged]
+        # A comparison with a state that is not finite would pass for plain falsehood.
+        if (broken := np.isnan(margins[:, :1])).any():
+            np.copyto(probes, np.nan, where=broken)
         if self.chain:
             clock = values[:, self.simulator.clock_row]
         else:
@@ -112,7 +118,7 @@ class Runner:
     def pieces(
         self, rows: Array, leg: Leg, key: int, ids: Array, steps: int, held: int = 0
     ) -> Iterator[tuple[slice, Piece, Array]]:
-        """The leg for as many paths at a time as fit, beside `held` earlier samples, with their final rows."""
+        """The leg for as many paths at a time as fit beside `held` earlier samples, and their final rows."""
         width = max(MAX_CELLS // ((held + steps + 1) * self.row_cells), 1)
         for first in range(0, len(ids), width):
             lanes = slice(first, first + width)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from posto_stream.analysis.infer.course import Course, Unexplained
+from posto_stream.analysis.infer.course import Course
 from posto_stream.analysis.infer.draws import Draws, by_rejection, by_resampling
 from posto_stream.analysis.query.questions import Question
 from posto_stream.analysis.query.runs import MAX_CELLS, Batch, Piece, Runner
@@ -83,9 +83,10 @@ class FromLog:
             return by_rejection(self._course, count, key, _AMPLE)
         for attempt in range(3):  # a run may lose its way by chance
             draws = by_resampling(self._course, count, derive(key, attempt), lambda _: None)
-            if not isinstance(draws, Unexplained):
+            if isinstance(draws, Draws):
                 return draws
-        self.failure = f"no path through the records was found: {draws.detail}"
+            detail = draws.detail
+        self.failure = f"no path through the records was found: {detail}"
         return None
 
     def _past(self, runner: Runner, run: list[lineage.Piece], until: float) -> Piece:
@@ -96,7 +97,7 @@ class FromLog:
                 noise = None if runner.chain else paths.noise
                 traced = runner.simulator.trace(paths.values[0], leg, key=key, ids=ids, noise=noise)
                 early = 0 if runner.chain else int(max(self.since - leg.start, 0))
-                pieces.append(Piece(*(part[early:] for part in runner.piece(traced, leg.start))))
+                pieces.append(runner.piece(traced, leg.start).samples(early, len(traced.values)))
         rows, probes, clocks = zip(*pieces, strict=True)
         clock = np.concatenate([*(each[:-1] for each in clocks), clocks[-1][-1:]])
         return Piece(np.concatenate(rows), np.concatenate(probes), clock)
