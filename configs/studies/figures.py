@@ -23,8 +23,8 @@ class Study(NamedTuple):
 
 STUDIES = {
     "jet": Study(1000, 3, 0.02),
-    "van-der-pol": Study(1500, 1, 0.1),
-    "mountain-car": Study(200, 8, 0.004),
+    "van-der-pol": Study(1000, 1, 0.1),
+    "mountain-car": Study(60, 10, 0.004),
 }
 OUTCOMES = {
     None: "safe",
@@ -32,7 +32,7 @@ OUTCOMES = {
     "measured": "unsafe-record",
     "trajectory": "unsafe-trajectory",
 }
-MOST_LOGS = 300
+MOST_LOGS, TIMED_LOGS, FEWEST_RECORDS = 300, 9, 6
 
 
 def checked(model, study, seed, *, confidence=0.99, plots=False):
@@ -44,16 +44,17 @@ def draw_outcomes(model, study, folder):
     """Generates logs until each outcome has turned up. Returns the seeds of the SAFE ones."""
     missing, safe = set(OUTCOMES.values()), []
     for seed in range(MOST_LOGS):
-        outcome = OUTCOMES.get(checked(model, study, seed).verdict.cause)
+        findings = checked(model, study, seed)
+        outcome = OUTCOMES.get(findings.verdict.cause) if len(findings.records) >= FEWEST_RECORDS else None
         safe += [seed] * (outcome == "safe")
         if outcome in missing:
             missing.remove(outcome)
-            save_findings(checked(model, study, seed, plots=True), folder, outcome)
-        if not missing and len(safe) >= 5:
+            save_findings(checked(model, study, seed, plots=True), folder / outcome, model.name)
+        if not missing and len(safe) >= TIMED_LOGS:
             break
     if missing:
-        click.echo(f"{model.name}: none of {MOST_LOGS} logs was {' or '.join(sorted(missing))}")
-    return safe[:5]
+        raise click.ClickException(f"{model.name}: none of {MOST_LOGS} logs was {' or '.join(missing)}")
+    return safe[:TIMED_LOGS]
 
 
 def draw_cost(path, title, label, findings):
@@ -91,7 +92,7 @@ def main(names, out):
         title = f"{name}: the cost of checking a log (median of {len(seeds)})"
         draw_cost(folder / "cost-by-probability.png", title, "logging probability (%)", by_percent)
         draw_cost(folder / "cost-by-confidence.png", title, "confidence", by_confidence)
-        click.echo(f"Saved {len(list(folder.glob('*.png')))} figures in {folder}")
+        click.echo(f"Saved {len(list(folder.rglob('*.png')))} figures in {folder}")
 
 
 if __name__ == "__main__":

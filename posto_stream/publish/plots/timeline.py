@@ -51,9 +51,8 @@ def save_counterexample_plot(counterexample: Counterexample, path: str | Path, t
     )
     violation, blamed = counterexample.violation, _blamed(counterexample)
     states = sorted(counterexample.states, key=lambda state: state not in blamed)[:MOST_PANELS]
-    _save(
-        scene, states, path, title or f"{violation.constraint} at t={violation.t:g}: possible, not observed"
-    )
+    finding = f"{violation.constraint} at t={violation.t:.12g} (possible, not observed)"
+    _save(scene, states, path, f"{title}: {finding}" if title else finding)
 
 
 def _blamed(counterexample: Counterexample) -> set[str]:
