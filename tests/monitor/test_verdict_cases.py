@@ -7,8 +7,8 @@ from posto_stream.replay.logs import read_log
 
 SHARES = {
     **dict.fromkeys(["hindsight", "late-start", "not-a-number", "tight-sensors", "withdrawn"], 0.04),
-    **dict.fromkeys(["glitch", "kept", "noise-free"], 0.01),
-    "hindsight-long": 0.05,
+    **dict.fromkeys(["glitch", "noise-free"], 0.01),
+    **dict.fromkeys(["hindsight-long", "kept"], 0.05),
     "rare": 0.2,
 }
 
