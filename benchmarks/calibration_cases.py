@@ -180,6 +180,22 @@ def hindsight(random, *, cuts=1, preamble=0, share=0.01, direction=1):
     return placed(model, records, watch, reference, random.choice([0.02, 0.04]) if direction > 0 else 0)
 
 
+def behind_a_tight_sensor(random, *, make):
+    """One more state, on which nothing depends, makes every record need aiming and leaves the risk as it is."""
+    case = make(random)
+    model = case.model | {
+        "state_vars": [*case.model["state_vars"], "z"],
+        "equations": case.model["equations"] | {"z'": "0.5 * z + g"},
+        "noise": case.model["noise"] | {"g": law("normal", 0.1)},
+    }
+    middles = random.normal(0, 0.1, len(case.records))
+    records = [
+        replace(record, state=record.state | {"z": (z - 0.002, z + 0.002)})
+        for record, z in zip(case.records, middles.tolist(), strict=True)
+    ]
+    return case._replace(model=model, records=records)
+
+
 NOISE_FREE = {
     "swinging": model_of(
         {"x0": "x0 + 0.1 * x1", "x1": "x1 - 0.1 * sin(x0 + 0.1 * x1)"},
@@ -253,6 +269,8 @@ FAMILIES = {
     "hindsight, spread over six": (partial(hindsight, cuts=6), 8),
     "hindsight after 300 records": (partial(hindsight, preamble=300), 4),
     "spread hindsight after 300": (partial(hindsight, cuts=6, preamble=300), 4),
+    "hindsight, spread over twelve": (partial(hindsight, cuts=12, preamble=60, share=0.003), 4),
+    "spread hindsight, tight sensor": (partial(behind_a_tight_sensor, make=partial(hindsight, cuts=6)), 6),
     "withdrawn": (partial(hindsight, cuts=2, share=0.1, direction=-1), 6),
     "no noise": (partial(noise_free, name="swinging", count=100), 4),
     "no noise, contracting": (partial(noise_free, name="contracting", count=100), 4),

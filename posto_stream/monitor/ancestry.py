@@ -11,7 +11,7 @@ from posto_stream.monitor.sampler import Sampler
 
 Likeness = Literal["parted", "alike in part", "alike"]
 
-_GENERATIONS = 16
+_GENERATIONS = 48
 
 
 def ancestors(pool: Pool, generations: int = 1) -> float:
@@ -67,21 +67,21 @@ def likeness(sampler: Sampler, pool: Pool) -> Likeness:
     return "alike" if shares[-1] < 0.01 else "alike in part" if shares[0] < 0.05 else "parted"
 
 
-def bottleneck(pool: Pool, back_to: int, least: float) -> tuple[int, float] | None:
-    """The latest record, from `back_to` on, where selection has left fewer than `least` ancestors, and those.
+def by_record(pool: Pool, back_to: int) -> dict[int, float]:
+    """The effective ancestors at each record from `back_to` on, where selection has left few of them.
 
-    Several mild surprises with one cause each pass the test of their own anchor. They show as a loss of
-    ancestors well beyond what resampling alone would bring.
+    Resampling alone loses ancestors too, but without favour, so records with only such losses are left out.
     """
+    found: dict[int, float] = {}
     ids, weights, by_chance = pool.ids, pool.weights, 1 / pool.valid
     for _ in range(_GENERATIONS):
         origin = pool.epoch.origin
         if origin is None or origin.pool is None or origin.opens or origin.pool.index < back_to:
-            return None
+            break
         pool, columns = origin.pool, columns_of(origin, ids)
         by_chance += (origin.picks is not None and origin.ids is None) / pool.valid
         left = effective(np.bincount(columns, weights))
-        if left < least and left * by_chance < 0.5:
-            return pool.index, left
+        if left * by_chance < 0.8:
+            found |= dict.fromkeys(range(back_to, pool.index + 1), left)
         ids = pool.ids[columns]
-    return None
+    return found

@@ -11,16 +11,13 @@ from msgspec.structs import replace
 from posto_stream.events import Alarm, Counterexample, Incident, Severity
 from posto_stream.monitor import following, sieve
 from posto_stream.monitor.effort import Effort, Sliced
-from posto_stream.monitor.pools import MEMORY, Pool
+from posto_stream.monitor.pools import MEMORY, QUIET_RECORDS, Pool
 from posto_stream.monitor.sampling import Sampling
 from posto_stream.monitor.witness import witness_in
 from posto_stream.records import Interval, Record
 
 UnsafeCause = Literal["measured", "record", "trajectory"]
 _RANK = {"trajectory": 0, "record": 1, "measured": 2}
-
-QUIET_RECORDS = 3
-"""An excursion is over after this many records without an unsafe stretch."""
 
 RULED_OUT_ODDS = 1e-3
 """Unbounded noise excludes nothing outright. Witnesses that become this much rarer are ruled out."""

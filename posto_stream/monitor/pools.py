@@ -4,7 +4,7 @@ No path is stored. A trajectory is its id within an epoch, from which its start 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -17,7 +17,10 @@ from posto_stream.records import Interval
 MEMORY = 48
 """How many records back the sampler can rewind, and an incident can still be withdrawn."""
 
-NEAR_DEVIATIONS = 7
+QUIET_RECORDS = 3
+"""An excursion is over after this many records without an unsafe stretch."""
+
+NEAR_DEVIATIONS, VERY_NEAR_DEVIATIONS = 7, 4.5
 
 
 class Aim(Struct, frozen=True, eq=False):
@@ -43,7 +46,11 @@ class Stretch(Struct, eq=False):
     share: float = 1.0  # effective valid trajectories for each try
     chance: float = 1.0  # that a valid trajectory goes on to pass this record
     aim: Aim | None = None
-    clearance: float = math.inf  # of its trajectories from the limits, as in a tally
+    figures: Sequence[float] = ()  # the tally of the pool that first passed it
+
+    @property
+    def clearance(self) -> float:
+        return self.figures[sieve.CLEARANCE] if self.figures else math.inf
 
     @property
     def near(self) -> bool:

@@ -3,11 +3,20 @@
 import math
 from typing import NamedTuple
 
-from posto_stream.monitor import ancestry, method, origins, stages
+from posto_stream.monitor import ancestry, hindsight, method, origins, stages
 from posto_stream.monitor.ancestry import Likeness
 from posto_stream.monitor.drawing import Breakdown, draw
 from posto_stream.monitor.effort import Effort, Sliced
-from posto_stream.monitor.pools import MEMORY, NEAR_DEVIATIONS, Epoch, Origin, Pool, Stretch
+from posto_stream.monitor.hindsight import Suspicion
+from posto_stream.monitor.pools import (
+    MEMORY,
+    NEAR_DEVIATIONS,
+    VERY_NEAR_DEVIATIONS,
+    Epoch,
+    Origin,
+    Pool,
+    Stretch,
+)
 from posto_stream.monitor.sampling import Sampling
 
 # Shares of a record's budget.
@@ -15,7 +24,6 @@ ROUTINE, CLOSE_TO_A_LIMIT = 1 / 400, 1 / 25
 
 _AIM_BELOW = 0.15
 _HOPELESSLY_THIN = 10
-_VERY_NEAR_DEVIATIONS = 4.5
 _PARTING_STEPS = 8
 _CROWD_CELLS = 1_500_000
 
@@ -24,7 +32,6 @@ Anchor = Pool | Origin
 
 class Refill(NamedTuple):
     pool: Pool
-    ancestors: float
     sufficient: bool  # it is worth K independent trajectories in the latest stretch
     past_in_doubt: bool  # but too thin to say what the new record implies for an earlier close call
     reach: int
@@ -48,20 +55,21 @@ class Rewind:
         self.effort, self.sampling, self.recent, self.advanced = effort, sampling, recent, advanced
         self.stretch, self.likeness = recent[-1], sampling.likeness
         self.loosen = effort.sampler.noise_free or self.likeness in ("alike", "alike in part")
-        self.unsettled = recent[max(-MEMORY, sampling.settled - self.stretch.index) :]
-        self.clearance = self.past_clearance = min([stretch.clearance for stretch in self.unsettled])
-        self._note_clearance(advanced)
+        unsettled = recent[max(-MEMORY, sampling.settled - self.stretch.index) :]
+        self.past_clearance = min([stretch.clearance for stretch in unsettled])
+        self.near = (
+            min(self.past_clearance, advanced.clearance if advanced.count > 2 else math.inf) < NEAR_DEVIATIONS
+        )
+        self.close_calls = hindsight.close_calls_in(unsettled) if self.near else []
+        self.at_stake = min([stretch.clearance for stretch in self.close_calls], default=math.inf)
         self.crowd = 0.0  # the size of a rewind's stages, once it is known how few trajectories count
         self.breakdown: Breakdown | None = None
+        self.now_is_judged = False
         start = sampling.origin
         self.anchors: list[Anchor] = [
             *(pool for pool in reversed(sampling.ring) if not start or pool.index > start.stretch.index),
             *([start] if start else []),
         ]
-
-    @property
-    def near(self) -> bool:
-        return self.clearance < NEAR_DEVIATIONS
 
     def refill(self) -> Sliced[Refill]:
         required, nearest = self.effort.required, self.anchors[0]
@@ -69,9 +77,32 @@ class Rewind:
         if self.stretch.share <= _AIM_BELOW and self._cost(nearest) >= ROUTINE:
             origin = self._origin(nearest)
             yield from method.choose(self.effort, origin, self.stretch, self.recent[-2], self.advanced)
-        anchor: Anchor | None = self._first_anchor()
-        best = _Attempt(self.advanced, 0.0, 1)
         tried: set[int] = set()
+        best = yield from self._search(self._first_anchor(), _Attempt(self.advanced, 0.0, 1), tried)
+        if not best.pool.count and self.loosen:
+            best = yield from self._last_resort()
+        pool, reach = best.pool, self._reach(best, len(tried) > 1)
+        sufficient = pool.valid >= required and best.ancestors >= self._fewest_ancestors(
+            pool, _at_stake_now(pool)
+        )
+        past_in_doubt = best.ancestors < self._fewest_ancestors(pool, self.past_clearance)
+        if sufficient and (suspicion := hindsight.suspect(self.effort, pool, self.close_calls)):
+            yield
+            self.at_stake, self.now_is_judged = 0 if suspicion.certain else math.inf, True
+            self._plan_crowd(suspicion.ancestors, pool.valid)
+            best = best._replace(ancestors=suspicion.ancestors)
+            best = yield from self._search(self._before(suspicion, tried), best, tried)
+            past_in_doubt = (
+                past_in_doubt and best.pool is pool or suspicion.certain and not self._is_ample(best)
+            )
+        likeness = self.likeness
+        if _is_loosened(best.pool) and (likeness == "alike in part" or not best.pool.epoch.key % 8):
+            likeness = None
+        return Refill(best.pool, sufficient, past_in_doubt, reach, likeness, self.breakdown)
+
+    def _search(self, anchor: Anchor | None, best: _Attempt, tried: set[int]) -> Sliced[_Attempt]:
+        """Goes ever further back, until an attempt has ample ancestors or the next would cost too much."""
+        required = self.effort.required
         while anchor is not None:
             tried.add(self._distance(anchor))
             latest = yield from self._attempt(anchor)
@@ -82,26 +113,17 @@ class Rewind:
             if better or self._is_ample(latest):
                 best = latest
             if self._is_ample(best):
-                anchor = self._before_bottleneck(best.pool, tried) if best is latest else None
-            else:
-                if latest.pool.valid > 2 * latest.ancestors:
-                    self._plan_crowd(latest.ancestors, latest.pool.valid)
-                anchor = self._further_back(latest.distance, best, tried)
-        if not best.pool.count and self.loosen:
-            best = yield from self._last_resort()
-        reach = best.distance if len(tried) > 1 else min(best.distance, self.sampling.reach)
-        return self._outcome(best, reach)
+                break
+            if latest.pool.valid > 2 * latest.ancestors:
+                self._plan_crowd(latest.ancestors, latest.pool.valid)
+            anchor = self._further_back(latest.distance, best, tried)
+        return best
 
-    def _outcome(self, best: _Attempt, reach: int) -> Refill:
-        pool, ancestors, required = best.pool, best.ancestors, self.effort.required
-        sufficient = pool.valid >= required and ancestors >= self._fewest_ancestors(pool, pool.clearance)
-        past_in_doubt = ancestors < self._fewest_ancestors(pool, self.past_clearance)
-        if not self._is_ample(best) or ancestors > required / 2:
-            reach = max(1, min(reach, 4) // 2)
-        likeness = self.likeness
-        if _is_loosened(pool) and (likeness == "alike in part" or not pool.epoch.key % 8):
-            likeness = None
-        return Refill(pool, ancestors, sufficient, past_in_doubt, min(reach, 4), likeness, self.breakdown)
+    def _reach(self, best: _Attempt, went_further: bool) -> int:
+        """How far back the next refill should begin."""
+        reach = min(best.distance, 4 if went_further else self.sampling.reach)
+        needed = self._is_ample(best) and best.ancestors <= self.effort.required / 2
+        return reach if needed else max(1, reach // 2)
 
     def _is_ample(self, attempt: _Attempt) -> bool:
         pool = attempt.pool
@@ -111,13 +133,9 @@ class Rewind:
         """The further away every limit is, the less could more ancestors change the verdict."""
         # Loosened copies also fill the space between their ancestors.
         ample = self.effort.required / (10 if _is_loosened(pool) else 3)
-        if clearance < _VERY_NEAR_DEVIATIONS:
+        if clearance < VERY_NEAR_DEVIATIONS:
             return ample
         return ample / 3 if clearance < NEAR_DEVIATIONS else min(ample / 3, _HOPELESSLY_THIN)
-
-    def _note_clearance(self, pool: Pool) -> None:
-        if pool.count > 2:
-            self.clearance = min(self.clearance, pool.clearance)
 
     def _distance(self, anchor: Anchor) -> int:
         return self.stretch.index - (anchor.index if isinstance(anchor, Pool) else anchor.stretch.index)
@@ -155,6 +173,8 @@ class Rewind:
         effort, after, target = self.effort, self._after(anchor), self._target(anchor)
         opening = (anchor.stretch,) if isinstance(anchor, Origin) else ()
         direct = effort.forecast((*opening, *after), target) / effort.budget
+        if any(stretch.aim and stretch.aim.start_normals for stretch in after[1:]):
+            direct = math.inf  # such an aim serves only at the start of a stage
         if not self.crowd or len(after) == 1 or direct < 3 * ROUTINE:
             return direct, [after]
         *early, last = route = stages.split(after)
@@ -200,7 +220,8 @@ class Rewind:
             older = nearest if best.ancestors >= _HOPELESSLY_THIN else older or nearest
             # The forecast means little yet, and a hopeless draw soon gives up.
             return older[0] if older and left > (0.6 if best.pool.count else 0.1) else None
-        if best.ancestors < max(self._fewest_ancestors(best.pool, self.clearance), 2 * _HOPELESSLY_THIN):
+        at_stake = min(self.at_stake, math.inf if self.now_is_judged else _at_stake_now(best.pool))
+        if best.ancestors < max(self._fewest_ancestors(best.pool, at_stake), 2 * _HOPELESSLY_THIN):
             allowance = left / 2
         else:
             allowance = min(left / 2, CLOSE_TO_A_LIMIT if self.near else 3 * ROUTINE)
@@ -208,23 +229,16 @@ class Rewind:
             return older[-1]
         return older[0] if older and self._cost(older[0]) < allowance else None
 
-    def _before_bottleneck(self, pool: Pool, tried: set[int]) -> Anchor | None:
-        close = [each.index for each in self.unsettled if each.near] if self.near else None
-        narrowest = ancestry.bottleneck(pool, close[0], self.effort.required / 2) if close else None
-        if narrowest is None or close is None:
-            return None
-        index, ancestors = narrowest
-        self._plan_crowd(ancestors, pool.valid)
-        # Before the close call nearest to the bottleneck, and well before the bottleneck itself.
-        latest = max(each for each in close if each <= index)
-        distance = max(self.stretch.index - latest + 1, 2 * (self.stretch.index - index), max(tried) + 1)
+    def _before(self, suspicion: Suspicion, tried: set[int]) -> Anchor | None:
+        distance = max(self.stretch.index - suspicion.stretch.index, *tried) + 1
         older = [each for each in self.anchors if self._distance(each) >= distance] or self.anchors[-1:]
-        very_near = any(
-            each.clearance < _VERY_NEAR_DEVIATIONS for each in self.unsettled if each.index <= index
-        )
-        allowance = self.effort.left / self.effort.budget / 8 if very_near else 3 * ROUTINE
+        allowance = self.effort.left / self.effort.budget / 2 if suspicion.certain else CLOSE_TO_A_LIMIT / 2
+        for _ in range(
+            2 * suspicion.certain
+        ):  # too small a crowd cannot earn SAFE, but may find the violation
+            self.crowd /= 1 + (self._cost(older[0]) >= allowance)
         return (
-            older[0] if self._cost(older[0]) < allowance and self._distance(older[0]) not in tried else None
+            older[0] if self._distance(older[0]) not in tried and self._cost(older[0]) < allowance else None
         )
 
     def _attempt(self, anchor: Anchor) -> Sliced[_Attempt]:
@@ -240,7 +254,7 @@ class Rewind:
             start = pool = drawn.pool
             if not last and pool.valid < effort.required:
                 return _Attempt(self.advanced, 0.0, distance)
-        self._note_clearance(pool)
+        self.near = self.near or (pool.count > 2 and pool.clearance < NEAR_DEVIATIONS)
         if drawn.breakdown and drawn.breakdown.stretches[-1:] == (self.stretch,) and not self.loosen:
             self.breakdown = drawn.breakdown
         earlier = math.prod([stretch.share for stretch in stage[:-1]])
@@ -275,6 +289,11 @@ class Rewind:
         epoch = Epoch(effort.key(), origins.loosened(effort.sampler, pools[-1], 3), (None,) * len(stretches))
         drawn = yield from draw(effort, epoch, stretches, 1.5 * effort.required, effort.left, effort.required)
         return _Attempt(drawn.pool, ancestry.ancestors(drawn.pool), 1)
+
+
+def _at_stake_now(pool: Pool) -> float:
+    """The clearance that a SAFE for the latest stretch would rest on."""
+    return math.inf if not pool or hindsight.plainly_unsafe(pool.figures) else pool.clearance
 
 
 def _is_loosened(pool: Pool) -> bool:

@@ -103,7 +103,7 @@ class Tracker:
 
     def _moved_on(self, sampling: Sampling, stretch: Stretch, pool: Pool) -> Sampling:
         index, origin, ring, recent = stretch.index, sampling.origin, sampling.ring, sampling.recent
-        stretch.clearance = pool.figures[sieve.CLEARANCE]
+        stretch.figures = pool.figures
         if not index % _TIDY_EVERY:
             ring = tuple([old for old in ring if index - old.index < _LIFETIMES[old.index % 16]])
             if origin and not index % 64 and self._start_is_out_of_reach(recent):
@@ -298,7 +298,7 @@ class Tracker:
                 sampling, stretch, cause, f"hardly any state fits the record at t={stretch.leg.end}"
             )
         self._forget_before(pool, sampling.began)
-        stretch.clearance = pool.clearance
+        stretch.figures = pool.figures
         start = None if aimed else origin
         return Step(
             replace(

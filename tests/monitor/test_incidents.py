@@ -60,7 +60,7 @@ def test_a_lone_counterexample_outlives_any_resampling():
     records = [around(0), around(8), *(around(t, half_width=0.2) for t in range(9, 70))]
     found = 0
     for seed in range(12):
-        verdicts, changes = pushed(walk(2.9), records, seed=seed)
+        verdicts, changes = pushed(walk(2.6), records, seed=seed)
         assert "withdrawn" not in {each.status for each in changes}
         if verdicts[1].verdict == "UNSAFE":
             found += 1

@@ -70,7 +70,7 @@ def test_a_late_record_is_put_in_its_place():
 
 
 def test_late_records_withdraw_a_counterexample_that_they_rule_out():
-    verdicts, changes = pushed(walk(2.6), [around(0), around(6), around(3), around(7)])
+    verdicts, changes = pushed(walk(2.1), [around(0), around(6), around(3), around(7)])
     assert [each.verdict for each in verdicts] == ["SAFE", "UNSAFE", "SAFE", "SAFE"]
     assert [each.status for each in changes] == ["opened", "withdrawn"]
 

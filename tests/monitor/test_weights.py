@@ -64,7 +64,7 @@ def test_a_rewind_in_stages_agrees_with_rejection(monkeypatch):
         "state_vars": ["x", "drift"],
         "noise": {"e": {"uniform": [-1, 1]}, "f": {"normal": [0, 0.1]}},
         "equations": {"x'": "e", "drift'": "drift + f"},
-        "safety_constraints": ["drift > 0.75 and t == 2"],
+        "safety_constraints": [{"unsafe": "drift > 0.75 and t == 2"}],
     }
     records = [Record(0, {"x": (-1, 1), "drift": (-0.5, 0.5)}), *(around(t, 0, 0.2) for t in range(1, 9))]
     records.append(Record(9, {"drift": (0.85, 9)}))
