@@ -181,7 +181,7 @@ def hindsight(random, *, cuts=1, preamble=0, share=0.01, direction=1):
 
 
 def behind_a_tight_sensor(random, *, make):
-    """One more state, on which nothing depends, makes every record need aiming and leaves the risk as it is."""
+    """A state on which nothing depends makes every record need aiming, and leaves the risk as it is."""
     case = make(random)
     model = case.model | {
         "state_vars": [*case.model["state_vars"], "z"],

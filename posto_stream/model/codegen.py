@@ -46,11 +46,13 @@ STAGED = {
     **{name: f"np.{name}" for name in ("cosh", "log2", "log10")},
     **{name: f"np.arc{name[1:]}" for name in ("asin", "acos")},
     "^": "np.power",
-    "//": "np.floor_divide",
+    "//": "operator.floordiv",
     "%": "np.remainder",
 }
 
 _HEADER = """\
+import operator
+
 import numpy as np
 from numba import carray
 
@@ -89,6 +91,11 @@ def generate(program: Program, width: int, networks: Mapping[str, NetworkPlace])
         *body,
     ]
     return Source("\n".join(lines) + "\n", writer.temporary_rows)
+
+
+def _typed(number: int) -> str:
+    """Numba would compile the function anew for each bare number that it is called with."""
+    return f"np.int64({number})"
 
 
 def _function_name(op: str) -> str:
@@ -149,7 +156,7 @@ class _Writer:
                     free = found[position] + place.outputs + place.scratch_rows
                 else:
                     self.functions.add((op, len(args)))
-                    calls.append(f"{_function_name(op)}(w, {free * self.width}, lanes)")
+                    calls.append(f"{_function_name(op)}(w, {_typed(free * self.width)}, lanes)")
                     free = found[position] + 1
             lines += self._loop(arguments, results) + calls
             results |= found
@@ -158,12 +165,13 @@ class _Writer:
         return [f"    if passes & {flag}:", *(f"        {line}" for line in lines)]
 
     def _network_call(self, place: NetworkPlace, first: int, output: int) -> str:
-        rows = f"{self.width}, lanes, {first}, {output}"
+        rows = f"{_typed(self.width)}, lanes, {_typed(first)}, {_typed(output)}"
         if not place.size:
             return f"call_address(np.int64(shared[{place.offset}]), w, {rows})"
         scratch = output + place.outputs
         weights = f"carray(shared, {place.offset + place.size})[{place.offset}:]"
-        return f"run_dense({weights}, carray(w, {(scratch + place.scratch_rows) * self.width}), {rows}, {scratch})"
+        work = f"carray(w, {(scratch + place.scratch_rows) * self.width})"
+        return f"run_dense({weights}, {work}, {rows}, {_typed(scratch)})"
 
     def _loop(self, stores: Stores, results: Mapping[int, int]) -> list[str]:
         """Every load comes before every store, so all equations read the old state."""

@@ -92,9 +92,8 @@ class Rewind:
             self._plan_crowd(suspicion.ancestors, pool.valid)
             best = best._replace(ancestors=suspicion.ancestors)
             best = yield from self._search(self._before(suspicion, tried), best, tried)
-            past_in_doubt = (
-                past_in_doubt and best.pool is pool or suspicion.certain and not self._is_ample(best)
-            )
+            past_in_doubt &= best.pool is pool
+            past_in_doubt |= suspicion.certain and not self._is_ample(best)
         likeness = self.likeness
         if _is_loosened(best.pool) and (likeness == "alike in part" or not best.pool.epoch.key % 8):
             likeness = None
