@@ -93,13 +93,16 @@ _CORNER = {
 }  # fmt: skip
 
 CASES = {
-    "random walk": Case(_line("x + e", _NORMAL, **_unsafe("x >= 37")), 50, lambda: _crossing(1, norm, 37, 50)),
+    "random walk": Case(
+        _line("x + e", _NORMAL, **_unsafe("x >= 37")), 50, lambda: _crossing(1, norm, 37, 50)
+    ),
     "bounded noise": Case(
         _line("0.9*x + e", {"uniform": [-1, 1]}, **_unsafe("x >= 6.6")), 100,
         lambda: _crossing(0.9, uniform(-1, 2), 6.6, 100),
     ),
     "whole numbers": Case(
-        _line("max(x + e, 0)", _COIN, integers=["x"], **_unsafe("x >= 26")), 100, lambda: _ruin(1 / 3, 26, 100)
+        _line("max(x + e, 0)", _COIN, integers=["x"], **_unsafe("x >= 26")), 100,
+        lambda: _ruin(1 / 3, 26, 100),
     ),
     "property": Case(
         _line("0.8*x + e", _NORMAL, properties={"returns": "G(x > 7 -> F[0,5](x <= 7))"}), 60,

@@ -160,6 +160,8 @@ def with_property(text, **more):
     ("text", "message"),
     [
         ("G(x > 0 -> F(x < 0))", "properties.p: column 12: this unbounded F"),
+        ("G x < 1 and x > 0", "column 9: G ends before this 'and'"),
+        ("G[0,9] x > 1 -> F[0,2](x < 1)", "G ends before this '->'"),
         ("F G(x > 0)", "column 3: this unbounded G"),
         ("G(x > 0 -> F[0,1000000000](x < 0))", "would have to remember"),
         ("G(G[0,1000000](x > 0) or G[0,1000000](x < 1))", "too much work"),
@@ -172,6 +174,11 @@ def with_property(text, **more):
 def test_refusals_give_the_reason(text, message):
     with pytest.raises(InputError, match=message):
         watcher_for(with_property(text))
+
+
+@pytest.mark.parametrize("text", ["G x < 1 and G x > 0", "G[0,2](x < 1) and x > 0", "(G x < 1) or x > 0"])
+def test_an_always_that_is_clearly_meant_to_end_is_accepted(text):
+    assert watcher_for(with_property(text)).outputs == 1
 
 
 def test_seconds_become_steps():
