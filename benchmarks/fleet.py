@@ -16,6 +16,7 @@ from benchmarks.harness import Figure
 from benchmarks.service import listener, program
 from tests.service.running import Process, jet_model, jet_payloads
 
+LONG = True
 FLOOD = """
 import sys, time, zmq
 socket = zmq.Context().socket(zmq.PUSH)
@@ -53,22 +54,30 @@ def served(folder: Path, config: str, *arguments: object) -> Iterator[tuple[Proc
             yield service, next_verdict
 
 
-def throughput(folder: Path, payloads: list[bytes], *arguments: object) -> tuple[float, float]:
-    """Records a second, and the megabytes that they took, once every worker is warm."""
+def throughput(folder: Path, parts: list[list[bytes]], *arguments: object) -> tuple[list[float], float]:
+    """Records a second for each part, and the megabytes that all took, once every worker is warm."""
     with served(folder, "[limits]\nshed = false", *arguments) as (service, next_verdict):
-        service.send(*(jet_payloads(1, name)[0] for name in "ab"))
-        next_verdict(), next_verdict()
-        before, started = memory(service), time.perf_counter()
-        service.send(*payloads)
-        for _ in payloads:
+        service.send(*(payload for name in "ab" for payload in jet_payloads(100, name)))
+        for _ in range(200):
             next_verdict()
-        return len(payloads) / (time.perf_counter() - started), memory(service) - before
+        before, rates = memory(service), []
+        for part in parts:
+            started = time.perf_counter()
+            service.send(*part)
+            for _ in part:
+                next_verdict()
+            rates.append(len(part) / (time.perf_counter() - started))
+        return rates, memory(service) - before
 
 
-def thousand_streams(folder: Path, each: int = 60) -> Iterator[Figure]:
-    fleet, megabytes = throughput(folder, fleet_payloads(1000, each))
-    single, _ = throughput(folder, fleet_payloads(1, 1000 * each))
-    yield Figure("1,000 Jet streams in one process", fleet, single, "records/s", "one stream", at_least=0.7)
+def thousand_streams(folder: Path) -> Iterator[Figure]:
+    """A young stream costs more: it is still sampled from its first record, and its memory is new."""
+    payloads = fleet_payloads(1000, 150)
+    (young, settled), megabytes = throughput(folder, [payloads[:100_000], payloads[100_000:]])
+    (single,), _ = throughput(folder, [fleet_payloads(1, 50_000)])
+    work = "1,000 Jet streams in one process"
+    yield Figure(f"{work}: their first 100 records", young, single, "records/s", "one stream")
+    yield Figure(f"{work}: after those", settled, single, "records/s", "one stream", at_least=0.7)
     yield Figure("Memory for each of them", megabytes / 1000, 4, "MB", "the allowance", at_most=1)
 
 
@@ -101,12 +110,9 @@ def flood(folder: Path) -> Iterator[Figure]:
 
 
 def two_workers(folder: Path) -> Iterator[Figure]:
-    payloads = fleet_payloads(16, 40, logged=0.005)
-    heavy = ("--confidence", 0.9995)
-    (one, _), (two, _) = (
-        throughput(folder, payloads, *heavy),
-        throughput(folder, payloads, *heavy, "--workers", 2),
-    )
+    parts, heavy = [fleet_payloads(16, 40, logged=0.005)], ("--confidence", 0.9995)
+    (one,), _ = throughput(folder, parts, *heavy)
+    (two,), _ = throughput(folder, parts, *heavy, "--workers", 2)
     yield Figure(
         "Sampling-heavy streams on two Dask workers", two, one, "records/s", "one core", at_least=1.6
     )

@@ -16,6 +16,7 @@ CONNECT_SECONDS = 10
 _OWN_WORKERS = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,  # it makes each pool a new mapping
     "distributed.admin.tick.interval": "500ms",
     "distributed.scheduler.dashboard.tasks.task-stream-length": 0,
 }

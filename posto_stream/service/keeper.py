@@ -6,6 +6,7 @@ and counts as published, only after the sinks have its events.
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -46,7 +47,7 @@ class Keeper:
         self._outlets = outlets
         self._disk = ThreadPoolExecutor(1, "state")
         self._changes = Changes()
-        self._touched: set[Stream] = set()
+        self._touched: Counter[Stream] = Counter()  # how many jobs each has had since the last commit
         self._acknowledgements: list[Callable[[], None]] = []
         self._published: dict[Stream, int] = {}
         self._checkpoints: dict[Stream, Checkpoint] = {}
@@ -73,7 +74,7 @@ class Keeper:
 
     def queued(self, stream: Stream, job: Job) -> None:
         self._changes.journal.append((stream.name, job.number, job.task))  # type: ignore[arg-type]
-        self._touched.add(stream)
+        self._touched[stream] += 1
         self._changed.set()
 
     def answered(self, stream: Stream, job: Job, result: Result) -> None:
@@ -96,7 +97,7 @@ class Keeper:
         name = stream.name
         self._published.pop(stream, None)
         self._checkpoints.pop(stream, None)
-        self._touched.discard(stream)
+        del self._touched[stream]
         self._changes.journal = [row for row in self._changes.journal if row[0] != name]
         self._disk.submit(self._store.forget, name)
 
@@ -124,10 +125,11 @@ class Keeper:
         self._changed.clear()
         changes, self._changes = self._changes, Changes()
         acknowledgements, self._acknowledgements = self._acknowledgements, []
-        for stream in self._touched:
+        for stream, jobs in self._touched.items():
             heard = time() - (monotonic() - stream.heard_at)
             notes = msgspec.msgpack.encode(_Notes(stream.t, stream.signed_off, heard))
-            intake = self._pipeline.intake.save(stream.name)
+            # All that it remembers of duplicates would be 15 kB a commit. A busy stream can afford more.
+            intake = self._pipeline.intake.save(stream.name, newest=64 * jobs)
             changes.streams.append((stream.name, stream.profile.model.fingerprint, intake, notes))
         self._touched.clear()
         if not await self._write(self._store.commit, changes):
