@@ -1,9 +1,12 @@
 """How much of a pool is really different: its ancestors, and whether copies have parted."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Literal
 
 import numpy as np
 
+from posto_stream.model.jit import compiled
 from posto_stream.model.simulator import Array
 from posto_stream.monitor.origins import columns_of, normal_count
 from posto_stream.monitor.pools import Epoch, Origin, Pool, effective
@@ -11,19 +14,36 @@ from posto_stream.monitor.sampler import Sampler
 
 Likeness = Literal["parted", "alike in part", "alike"]
 
-_GENERATIONS = 48
+
+def _generations(pool: Pool) -> Iterator[tuple[Origin, Pool, float]]:
+    """Each origin that the pool stems from, latest first, with its pool and the effective ancestors there."""
+    ids, weights = pool.ids, pool.weights
+    while (origin := pool.epoch.origin) is not None and origin.pool is not None and not origin.opens:
+        pool = origin.pool
+        ids, weights, left = _merged(columns_of(origin, ids), weights, pool.ids)
+        yield origin, pool, left
+
+
+@compiled
+def _merged(columns: Array, weights: Array, parent_ids: Array) -> tuple[Array, Array, float]:
+    """The ids of these columns, each once and with all its weight, and their effective number."""
+    places, ids = np.full(len(parent_ids), -1, np.int32), np.empty(len(columns), np.int64)
+    sums, count = np.zeros(len(columns)), 0
+    for i in range(len(columns)):
+        column = np.uint32(columns[i])
+        if places[column] < 0:
+            places[column], ids[count] = count, parent_ids[column]
+            count += 1
+        sums[np.uint32(places[column])] += weights[i]
+    total = squares = 0.0
+    for i in range(count):
+        total, squares = total + sums[i], squares + sums[i] ** 2
+    return ids[:count], sums[:count], total**2 / squares if count else 0.0
 
 
 def ancestors(pool: Pool, generations: int = 1) -> float:
     """The effective number of trajectories, that many origins back, that the pool descends from."""
-    ids, origin, columns = pool.ids, pool.epoch.origin, None
-    for _ in range(generations):
-        if origin is None or origin.pool is None or origin.opens:
-            break
-        columns = columns_of(origin, ids)
-        if generations > 1:
-            ids, origin = origin.pool.ids[columns], origin.pool.epoch.origin
-    return pool.valid if columns is None else effective(np.bincount(columns, pool.weights))
+    return [pool.valid, *(left for _, _, left in islice(_generations(pool), generations))][-1]
 
 
 def families(pool: Pool) -> Array:
@@ -67,21 +87,16 @@ def likeness(sampler: Sampler, pool: Pool) -> Likeness:
     return "alike" if shares[-1] < 0.01 else "alike in part" if shares[0] < 0.05 else "parted"
 
 
-def by_record(pool: Pool, back_to: int) -> dict[int, float]:
-    """The effective ancestors at each record from `back_to` on, where selection has left few of them.
+def by_record(pool: Pool, back_to: int) -> list[tuple[int, float]]:
+    """Records from `back_to` on, latest first, with the effective ancestors that selection has left there.
 
     Resampling alone loses ancestors too, but without favour, so records with only such losses are left out.
     """
-    found: dict[int, float] = {}
-    ids, weights, by_chance = pool.ids, pool.weights, 1 / pool.valid
-    for _ in range(_GENERATIONS):
-        origin = pool.epoch.origin
-        if origin is None or origin.pool is None or origin.opens or origin.pool.index < back_to:
+    found, by_chance = [], 1 / pool.valid
+    for origin, parent, left in _generations(pool):
+        if parent.index < back_to:
             break
-        pool, columns = origin.pool, columns_of(origin, ids)
-        by_chance += (origin.picks is not None and origin.ids is None) / pool.valid
-        left = effective(np.bincount(columns, weights))
+        by_chance += (origin.picks is not None and origin.ids is None) / parent.valid
         if left * by_chance < 0.8:
-            found |= dict.fromkeys(range(back_to, pool.index + 1), left)
-        ids = pool.ids[columns]
+            found.append((parent.index, left))
     return found

@@ -20,9 +20,8 @@ from posto_stream.monitor.pools import Epoch, Pool, Stretch
 from posto_stream.monitor.property_summary import StreamedProperties, of_exact_draw
 from posto_stream.monitor.rejection import BlindTries, Progress, threads
 from posto_stream.monitor.sampler import sampler_for
-from posto_stream.monitor.sampling import Sampling
+from posto_stream.monitor.sampling import Sampling, Step
 from posto_stream.monitor.settings import Settings
-from posto_stream.monitor.tracker import Step
 from posto_stream.monitor.verdicts import verdict_of
 from posto_stream.monitor.witness import witness_in
 from posto_stream.records import Record

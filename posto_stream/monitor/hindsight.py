@@ -34,16 +34,17 @@ def plainly_unsafe(figures: Sequence[float]) -> bool:
 def close_calls_in(stretches: Sequence[Stretch]) -> list[Stretch]:
     """Those near a limit, but for any that an incident covers: its own trajectories are followed."""
     near = [each for each in stretches if each.near]
-    unsafe = [each.index for each in near if plainly_unsafe(each.figures)]
+    unsafe = [each.index for each in near if each.figures[sieve.ANY_HISTORY] and plainly_unsafe(each.figures)]
     covered = {index + offset for index in unsafe for offset in range(-QUIET_RECORDS, QUIET_RECORDS + 1)}
     return [each for each in near if each.index not in covered]
 
 
 def suspect(effort: Effort, pool: Pool, close_calls: Sequence[Stretch]) -> Suspicion | None:
     """The earliest close call that has few ancestors, which have shifted towards a limit."""
-    left = ancestry.by_record(pool, close_calls[0].index) if close_calls else {}
+    narrows = ancestry.by_record(pool, close_calls[0].index) if close_calls else []
+    left = {call.index: count for index, count in narrows for call in close_calls if call.index <= index}
     thin = {
-        each.index: each for each in close_calls if _TOO_FEW < left.get(each.index, 0) < effort.required / 2
+        call.index: call for call in close_calls if _TOO_FEW < left.get(call.index, 0) < effort.required / 2
     }
     if not thin:
         return None

@@ -16,9 +16,9 @@ from posto_stream.monitor.incidents import Account, Ledger, Review
 from posto_stream.monitor.lineage import runs_of
 from posto_stream.monitor.pools import Pool
 from posto_stream.monitor.sampler import sampler_for
-from posto_stream.monitor.sampling import Sampling
+from posto_stream.monitor.sampling import Sampling, Step
 from posto_stream.monitor.settings import Settings
-from posto_stream.monitor.tracker import Step, Tracker
+from posto_stream.monitor.tracker import Tracker
 from posto_stream.monitor.verdicts import alarmed, verdict_of
 from posto_stream.records import DEFAULT_STREAM, Interval, Record
 

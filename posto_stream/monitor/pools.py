@@ -35,7 +35,7 @@ class Aim(Struct, frozen=True, eq=False):
 
 
 class Stretch(Struct, eq=False):
-    """From one record to the next. The last four fields are learnt while it is the latest."""
+    """From one record to the next. The fields with defaults are learnt while it is the latest."""
 
     index: int  # of the record that ends it
     leg: Leg
@@ -47,10 +47,7 @@ class Stretch(Struct, eq=False):
     chance: float = 1.0  # that a valid trajectory goes on to pass this record
     aim: Aim | None = None
     figures: Sequence[float] = ()  # the tally of the pool that first passed it
-
-    @property
-    def clearance(self) -> float:
-        return self.figures[sieve.CLEARANCE] if self.figures else math.inf
+    clearance: float = math.inf  # from that tally
 
     @property
     def near(self) -> bool:

@@ -1,8 +1,9 @@
 """All that the sampler knows of one stream after a record. It never changes, so it can be rolled back."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from posto_stream.events import Cause
+from posto_stream.events import Cause, Miss
 from posto_stream.monitor.ancestry import Likeness
 from posto_stream.monitor.pools import Origin, Pool, Stretch
 from posto_stream.monitor.sieve import VALID
@@ -40,3 +41,17 @@ class Sampling(Struct, frozen=True):
     def exact(self) -> bool:
         pool = self.pool
         return self.whole and self.rooted and pool is not None and pool.figures[VALID] == pool.count
+
+    def doubting(self, cause: Cause, detail: str | None) -> "Sampling":
+        """The first stretch that could not be judged explains the overall verdict."""
+        return self if self.doubt else replace(self, doubt=cause, doubt_detail=detail)
+
+
+class Step(Struct, frozen=True):
+    """What a record led to. With a `cause`, its stretch could not be judged."""
+
+    sampling: Sampling
+    cause: Cause | None = None
+    detail: str | None = None
+    mismatch: dict[str, Miss] | None = None
+    found: Sampling | None = None  # too little evidence to go on from, but any counterexample in it is real

@@ -11,7 +11,7 @@ from posto_stream.monitor import sieve
 from posto_stream.monitor.incidents import Ledger, graver, severity_of
 from posto_stream.monitor.pools import Pool
 from posto_stream.monitor.sampler import Sampler
-from posto_stream.monitor.tracker import Step
+from posto_stream.monitor.sampling import Step
 from posto_stream.records import Record
 
 _EXPLANATIONS = {
