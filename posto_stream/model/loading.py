@@ -112,7 +112,7 @@ def with_constraints(model: Model, given: GivenConstraints) -> Model:
     from_file = isinstance(given, (str, PathLike)) and not inline
     data = _read_json(Path(given)) if from_file else given  # type: ignore[arg-type]
     with located(given if from_file else "constraints"):
-        file = convert(_as_file(_read_inline(data) if inline else data), ModelFile)
+        file = convert(_as_file(_read_inline(str(given)) if inline else data), ModelFile)
         if not file.safety_constraints:
             raise InputError("there are no safety_constraints in it")
         if unwatched := file.properties.keys() - model.properties.keys():
