@@ -20,6 +20,8 @@ from posto_stream.model.parser import parse
 Array = np.ndarray
 Signals = Mapping[str, ArrayLike]
 
+_LARGEST_REUSED = 4_000_000  # values
+
 
 def robustness(formula: str, signals: Signals, times: ArrayLike | None = None) -> Array:
     """By how much a formula holds (positive) or fails (negative) at each sample.
@@ -74,6 +76,8 @@ def signed_robustness(
         raise InputError(f"signals must have the same number of samples, but {found}")
     if not (samples := max(lengths.values())):
         return np.empty(0)
+    # Once glibc has seen so large a block freed, it reuses memory; fresh pages would triple the time.
+    np.empty(min(16 * samples, _LARGEST_REUSED))
     timeline = Steps(samples) if times is None else _timeline(moments, np.asarray(times).dtype)
     if "t" in used:
         values.setdefault("t", np.arange(float(samples)) if times is None else moments)

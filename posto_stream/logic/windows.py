@@ -43,17 +43,29 @@ def run(loop: Callable[..., None], signal: Array, *arguments: Any) -> None:
 def count_up_to(times: Array, moments: Array, offset: float, counts: Array) -> None:
     """For each moment, how many of its trace's times are at most `moment + offset`. Both ascend."""
     one, three, end = np.uint64(1), np.uint64(3), np.uint64(times.shape[1])
-    for trace in range(len(counts)):
-        own, asked, found, count = times[trace], moments[trace], counts[trace], np.uint64(0)
-        for index in range(len(found)):
-            limit = asked[index] + offset
-            # Three at once, without a branch: with uneven times the loop's would be hard to predict.
-            if count + three <= end:
-                passed = np.uint64(own[count] <= limit) + np.uint64(own[count + one] <= limit)
-                count += passed + np.uint64(own[count + one + one] <= limit)
-            while count < end and own[count] <= limit:
-                count += one
-            found[index] = count
+
+    def advanced(own: Array, count: Any, limit: float) -> Any:
+        # Three at once, without a branch: with uneven times the loop's would be hard to predict.
+        if count + three <= end:
+            passed = np.uint64(own[count] <= limit) + np.uint64(own[count + one] <= limit)
+            count += passed + np.uint64(own[count + one + one] <= limit)
+        while count < end and own[count] <= limit:
+            count += one
+        return count
+
+    # Each count waits for the one before, so three parts of the trace take turns.
+    size, part = np.uint64(counts.shape[1]), np.uint64(counts.shape[1] // 3)
+    for trace in range(len(counts) if size else 0):
+        own, asked, found, first = times[trace], moments[trace], counts[trace], np.uint64(0)
+        second = np.uint64(np.searchsorted(own, asked[part] + offset))
+        third = np.uint64(np.searchsorted(own, asked[part + part] + offset))
+        for index in range(part):
+            at = np.uint64(index)
+            first = found[at] = advanced(own, first, asked[at] + offset)
+            second = found[at + part] = advanced(own, second, asked[at + part] + offset)
+            third = found[at + part + part] = advanced(own, third, asked[at + part + part] + offset)
+        for index in range(three * part, size):
+            third = found[index] = advanced(own, third, asked[index] + offset)
 
 
 def slide(signal: Array, sign: float, starts: Array, stops: Array, result: Array) -> None:
