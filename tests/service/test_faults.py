@@ -6,8 +6,6 @@ import random
 import shutil
 import signal
 import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -26,7 +24,7 @@ from tests.servers import (
     publish,
     wait_until,
 )
-from tests.service.running import Process, jet_model, jet_payloads, step_of, unsafe_payload
+from tests.service.running import COMMAND, Process, jet_model, jet_payloads, step_of, unsafe_payload
 
 RECORDS, ROUNDS = int(os.environ.get("FAULT_RECORDS", 2000)), int(os.environ.get("FAULT_ROUNDS", 2))
 
@@ -194,29 +192,18 @@ def test_a_hundred_thousand_names_hit_the_stream_limit(tmp_path):
     assert sizes[-1] - sizes[1] < 8e6, sizes
 
 
-@pytest.mark.skipif(
-    not os.environ.get("FAULT_RECORDS"), reason="compiles everything with no cache: full size only"
-)
-def test_it_reaches_a_verdict_as_a_user_who_can_write_nowhere():
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        package = Path(posto_stream.__file__).parent
-        shutil.copytree(package, folder / "posto_stream", ignore=shutil.ignore_patterns("__pycache__"))
-        (folder / "log.jsonl").write_bytes(b"\n".join(jet_payloads(50)))
-        command = [
-            sys.executable,
-            "-m",
-            "posto_stream",
-            "run",
-            "--model",
-            jet_model(folder),
-            "--source",
-            "log.jsonl",
-        ]
-        subprocess.run(["chmod", "-R", "a+rX,a-w", folder], check=True)
-        nobody = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
-        done = subprocess.run(
-            [*command, "--json"], cwd=folder, env={"HOME": name}, capture_output=True, **nobody
-        )
-        assert (done.returncode, done.stderr) == (0, b"")
-        assert [json.loads(line)["verdict"] for line in done.stdout.splitlines()] == ["SAFE"] * 50
+def test_it_reaches_a_verdict_as_a_user_who_can_write_nowhere(tmp_path):
+    # Root becomes nobody in a user namespace, where it can still read an interpreter under /root.
+    nobody = ["unshare", "--map-user=65534", "--map-group=65534"] if os.getuid() == 0 else []
+    if nobody and not (shutil.which("unshare") and subprocess.run([*nobody, "true"]).returncode == 0):
+        pytest.skip("root cannot become another user here")
+    package = Path(posto_stream.__file__).parent
+    shutil.copytree(package, tmp_path / "posto_stream", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "log.jsonl").write_bytes(b"\n".join(jet_payloads(3)))
+    command = [*nobody, *COMMAND, "run", "--model", jet_model(tmp_path), "--source", "log.jsonl", "--json"]
+    before = sorted(tmp_path.rglob("*"))
+    subprocess.run(["chmod", "-R", "a-w", tmp_path], check=True)
+    done = subprocess.run(command, cwd=tmp_path, env={"HOME": str(tmp_path)}, capture_output=True)
+    subprocess.run(["chmod", "-R", "u+w", tmp_path], check=True)
+    assert (done.returncode, done.stderr) == (0, b"") and sorted(tmp_path.rglob("*")) == before
+    assert [json.loads(line)["verdict"] for line in done.stdout.splitlines()] == ["SAFE"] * 3
