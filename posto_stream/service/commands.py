@@ -57,15 +57,17 @@ def offline(config: Config) -> Config:
 
 
 def run_to_end(main: Coroutine[Any, Any, int]) -> int:
-    interval = sys.getswitchinterval()
+    interval, earlier = sys.getswitchinterval(), set(threading.enumerate())
     # The loop waits this long for the GIL after each call, while numba compiles.
     sys.setswitchinterval(0.0005)
     try:
         status = asyncio.run(main)
     finally:
         sys.setswitchinterval(interval)
-    if any(thread.name == "warm-up" for thread in threading.enumerate()):
-        # Python would tear LLVM down under the compiling thread, and crash.
-        sys.stdout.flush()
-        os._exit(status)
+    for thread in set(threading.enumerate()) - earlier:
+        if thread.name in ("warm-up", "sampler"):
+            thread.join(1)
+            if thread.is_alive():  # Python would tear LLVM down under a compiling thread, and crash
+                sys.stdout.flush()
+                os._exit(status)
     return status

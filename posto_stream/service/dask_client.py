@@ -65,7 +65,7 @@ def _send_neighbours_along(config: Config) -> None:
     """Modules that a Python model imports from its own folder are no more on the workers than it is."""
     import cloudpickle
 
-    models = (each.model or "" for each in (config, *config.streams))
+    models = filter(None, [config.model, *(rule.model for rule in config.streams)])
     folders = {Path(model.rpartition(":")[0]).resolve().parent for model in models if ".py:" in model}
     for module in list(sys.modules.values()):
         file = getattr(module, "__dict__", {}).get("__file__")

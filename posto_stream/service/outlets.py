@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from itertools import islice
 from time import monotonic
+from typing import Any
 
 from posto_stream.events import Event, encode
 from posto_stream.publish.sinks import Outgoing, Sink
@@ -93,7 +94,7 @@ class Outlet:
             return True
         if monotonic() - self._sending_since >= patience:
             return False
-        lines = [*self._lines, self._marks] if self._sending else self._lines
+        lines: list[Any] = [*self._lines, self._marks] if self._sending else self._lines
         mark = _Mark(len(lines))
         for line in lines:
             line.append(mark)

@@ -78,7 +78,8 @@ class LocalSampler:
             self._failure.result()
         finally:
             self._stopped = True
-            self._long.put(None)
+            for _ in self._threads:
+                self._long.put(None)
 
     def submit(self, lane: Lane, job: Job) -> None:
         lane.jobs.append(job)
