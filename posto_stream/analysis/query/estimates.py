@@ -17,7 +17,7 @@ from posto_stream.model.simulator import Array
 from posto_stream.records import Interval
 
 _FIRST = 128
-_LEAST_FOR_MEAN, _LEAST_IF_ALIKE, _LEAST_RUNS = 2_000, 20_000, 20
+_LEAST_FOR_MEAN, _LEAST_IF_ALIKE, _LEAST_RUNS = 2_000, 20_000, 10
 _MOST_MISSING = 0.05
 
 Draw = Callable[[int], Array]

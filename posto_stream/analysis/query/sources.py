@@ -18,7 +18,8 @@ from posto_stream.monitor import lineage
 from posto_stream.monitor.sampler import standing_at
 from posto_stream.records import Record
 
-_RUN = 3_000  # paths that are resampled together
+_RUN, _RUN_IF_LONG, _LONG = 3_000, 1_200, 200  # paths that are resampled together, and a log's records
+_FUTURES = 5  # of each resampled path, since they cost far less than it did
 _FRUGAL, _AMPLE = 0.1, 10  # in the budgets of one record
 
 
@@ -58,11 +59,14 @@ class FromLog:
         self._rejection_serves, self.independent = pilot is not None, bool(pilot and pilot.independent)
 
     def draw(self, question: Question, count: int, key: Callable[[], int]) -> Iterator[Batch]:
-        if (draws := self._draws(count if self.independent else _RUN, key())) is None:
+        if not self.independent:
+            count = _RUN if len(self._course.stretches) < _LONG else _RUN_IF_LONG
+        if (draws := self._draws(count, key())) is None:
             return
         runner, (_, end, inputs, _) = question.runner, self._end
         if self.since >= end:
-            rows = runner.simulator.advance(draws.rows, Leg(end, self.since, inputs), key=key()).rows
+            rows = draws.rows.repeat(_FUTURES if question.reach and not self.independent else 1, axis=1)
+            rows = runner.simulator.advance(rows, Leg(end, self.since, inputs), key=key()).rows
             yield Batch(rows, self.since, inputs, key())
             return
         until, first, width = self.since + question.reach, 0, 32
