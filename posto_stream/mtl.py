@@ -34,7 +34,8 @@ class Formula:
             raise InputError(f"{type(self).__name__} takes predicates or formulas")
         if window and not (0 <= window[0] <= window[1] and window[0] < math.inf):
             raise InputError(f"time bounds must run upwards from 0 or more, not {window}")
-        self._op, self._parts, self._window = op, parts, window and Window(*map(float, window))
+        self._op, self._parts = op, parts
+        self._window = Window(float(window[0]), float(window[1])) if window else None
 
     def eval_interval(self, traces: Signals, time_stamps: ArrayLike) -> np.ndarray:
         """The robustness at each sample."""
@@ -61,7 +62,7 @@ class Predicate(Formula):
         self.variable_name, self.A_Matrix, self.bound = variable_name, A_Matrix, bound
 
     def _tree(self, traces: Signals, columns: Columns) -> Node:
-        point = []
+        point: list[Node] = []
         with located(f"Predicate({self.variable_name!r})"):
             for name in [self.variable_name] if isinstance(self.variable_name, str) else self.variable_name:
                 if name not in traces:

@@ -62,7 +62,7 @@ def assess(
     trace = recording.read(sorted(needed) or sorted(recorded)[:1], stream, progress)
 
     def window(given: Window) -> Window:
-        step_seconds = model and model.step_seconds
+        step_seconds = model.step_seconds if model else None
         if trace.unit == "seconds":  # as in the model's own properties, a plain bound counts its steps
             factor = 1 if given.seconds else step_seconds or 1
             return Window(given.low * factor, given.high * factor)

@@ -14,7 +14,7 @@ def check_property(run: Run, last: int, age: int) -> None:
     Predicates are computed in mpmath, and the offline evaluator joins them.
     """
     violation, model = run.counterexample.violation, run.model
-    if violation.property not in model.properties:
+    if not violation.property or violation.property not in model.properties:
         raise Rejected(violation.t, f"the model has no property {violation.property}")
     text, tree = model.properties[violation.property]
     formula = for_model(tree, model, text)

@@ -15,7 +15,8 @@ def _row(rows: Any, program: Any, at: int, width: int, lanes: int, step: int) ->
     row, size = np.int64(program[at]), np.int64(program[at + 1])
     if size > 1:
         row += (step - np.int64(program[at + 2]) >> np.int64(program[at + 3])) % size
-    return carray(rows, (row + 1) * width)[row * width : row * width + lanes]
+    start = int(row * width)
+    return carray(rows, start + lanes)[start:]
 
 
 @compiled_callback("void(CPointer(float64), CPointer(float64), int64, int64, float64)")

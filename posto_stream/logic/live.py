@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -61,7 +62,7 @@ class Watcher:
     def address(self) -> int:
         from posto_stream.logic.interpreter import interpret
 
-        return interpret.address
+        return cast(int, interpret.address)
 
     def resumed(self, age: float) -> np.ndarray:
         """The memory of a run that is taken up `age` steps after its start, with its past unknown."""
@@ -78,7 +79,7 @@ class Watcher:
             for repeats, delay in self._delays
         ]
 
-    def pending(self, memory: np.ndarray, t: float | None = None) -> list[bool]:
+    def pending(self, memory: np.ndarray) -> list[bool]:
         """For each property, whether any trajectory in `memory` (rows, n) has an obligation open."""
         return [any(memory[row].any() for row in rows) for rows in self._countdowns]
 

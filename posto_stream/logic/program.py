@@ -106,7 +106,7 @@ def assemble(violations: Sequence[Term], others: Sequence[Term], probes: int) ->
     kept = {term: place.first - base for term, place in places.items()}
     last_use = {arg: term for term in terms if term.op != "earlier" for arg in term.args}
     program: list[float] = []
-    age, first_scratch, scratch, free = Place(base), base + len(memory), 0, []
+    age, first_scratch, scratch, free = Place(base), base + len(memory), 0, list[Place]()
 
     def emit(op: str, result: Place, *args: Place, numbers: tuple[Any, ...] = ()) -> None:
         first, second = (*args, age, age)[:2]

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from posto_stream.model.kernel import Watcher
+from posto_stream.logic.live import Watcher
 from posto_stream.monitor import ancestry
 from posto_stream.monitor.pools import MEMORY, Epoch, Origin, Pool
 

@@ -130,7 +130,7 @@ def start_table(sampler: Sampler, origin: Origin, ids: Array, normals: Array) ->
     if origin.opens:
         table[:height] = completed(sampler.simulator, table[: len(sampler.simulator.names)])
         table[height + 2 :] = 0
-    if origin.age is not None and (watcher := sampler.simulator.watcher):
+    if origin.age is not None and (watcher := sampler.watcher):
         memory = watcher.resumed(origin.age) if origin.opens else watcher.forgotten(origin.age)
         table[height - len(watcher.memory) : height] = memory[:, None]
     if origin.picks is not None or origin.opens:

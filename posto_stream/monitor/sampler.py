@@ -28,7 +28,8 @@ class Sampler:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.record_check = RecordCheck(model)
-        simulator = self.simulator = Simulator(model, watcher=watcher_for(model))
+        self.watcher = watcher_for(model)
+        simulator = self.simulator = Simulator(model, watcher=self.watcher)
         self.height, self.checks = simulator.height, simulator.checks
         self.table_rows = self.height + 2 + 2 * self.checks
         self.step_cost = _step_cost(simulator)

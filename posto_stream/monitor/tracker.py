@@ -189,4 +189,4 @@ class Tracker:
         return step
 
     def _forget_before(self, pool: Pool, began: float) -> None:
-        forgetting.forget_before(pool, pool.index - self.remembered, self.sampler.simulator.watcher, began)
+        forgetting.forget_before(pool, pool.index - self.remembered, self.sampler.watcher, began)

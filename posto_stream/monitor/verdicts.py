@@ -47,8 +47,8 @@ def verdict_of(
     if sampler.checks > 1:
         properties = _properties(sampler, pool, step, ledger, independent)
         if not step.cause and (lost := [name for name, each in properties.items() if each.now == "UNKNOWN"]):
-            detail = f"{lost[0]} depends on what happened before t={sampling.since}, where sampling restarted"
-            step = replace(step, cause="gap", detail=detail)
+            why = f"{lost[0]} depends on what happened before t={sampling.since}, where sampling restarted"
+            step = replace(step, cause="gap", detail=why)
         for check, each in enumerate(properties.values(), 1):
             past = graver(past, found) if (found := ledger.cause(check)) else past
             risk, risk_now = 1 - (1 - risk) * (1 - each.risk), max(risk_now, each.risk_now)
@@ -113,11 +113,11 @@ def _risks(pool: Pool | None, ledger: Ledger, check: int, independent: bool) -> 
 def _properties(
     sampler: Sampler, pool: Pool | None, step: Step, ledger: Ledger, independent: bool
 ) -> dict[str, PropertyVerdict]:
-    watcher, sampling = sampler.simulator.watcher, step.sampling
+    watcher, sampling = sampler.watcher, step.sampling
     assert watcher is not None
     pending = [True] * watcher.outputs
     if pool:
-        pending = watcher.pending(pool.rows[pool.height - len(watcher.memory) :], sampling.t)
+        pending = watcher.pending(pool.rows[pool.height - len(watcher.memory) :])
     found, decided = {}, watcher.decided(sampling.began, sampling.t)
     for check, name in enumerate(sampler.model.properties, 1):
         risk, risk_now = _risks(pool, ledger, check, independent)
