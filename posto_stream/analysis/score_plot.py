@@ -25,7 +25,7 @@ def save_score_plot(score: Score, cases: Cases, unit: str, path: Path) -> None:
             catches.plot(best.false_alarms, best.caught, "o", color=BLUE, label=f"paging at {best.risk:.0%}")
         catches.axhline(score.crossings, color=INK, linewidth=0.7, linestyle=":", label="all crossings")
         catches.set(xlabel="false alarms", ylabel="crossings caught", title="Up and to the left is better")
-        catches.set_xlim(0, 2.5 * max(curve[0].false_alarms, 1))
+        catches.set_xlim(0, 1.5 * max(curve[0].false_alarms, 1))
         catches.set_ylim(0, 1.05 * max(score.crossings, 1))
 
         ends = np.array([3e-3, 1])
