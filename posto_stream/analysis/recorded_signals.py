@@ -48,6 +48,8 @@ class Recording:
     def __init__(self, path: Path, mapping: MappingConfig, states: Sequence[str], topic: str | None) -> None:
         self.path, self.mapping, self.states, self.topic = path, mapping, states, topic
         self._intervals = False
+        if not (path.is_file() or path.is_dir()):
+            raise InputError(f"{path}: a recording is read more than once, so save it as a file first")
         self._own_format = _is_record(next(self._entries(), None), mapping)
         if self._own_format:
             found = (self._own(entry).readings for entry in islice(self._entries(), _SURVEYED))

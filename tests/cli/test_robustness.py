@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 
 import pytest
 
@@ -88,6 +89,11 @@ def test_streams_are_not_mixed(cli, written):
     )
     assert [cli("robustness", "x > 0", log, "--stream", name).status for name in "abc"] == [0, 1, 2]
     assert "--stream; known: a, b" in cli("robustness", "x > 0", log).err
+
+
+def test_a_pipe_is_refused_since_its_start_would_be_lost(cli, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "save it as a file" in cli("robustness", "x > 0", tmp_path / "pipe").err
 
 
 def test_a_real_drive_with_its_configuration(cli, shared):
