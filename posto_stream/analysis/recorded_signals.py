@@ -47,7 +47,7 @@ class Recording:
 
     def __init__(self, path: Path, mapping: MappingConfig, states: Sequence[str], topic: str | None) -> None:
         self.path, self.mapping, self.states, self.topic = path, mapping, states, topic
-        self._intervals = False
+        self._intervals = self._has_topics = False
         if not (path.is_file() or path.is_dir()):
             raise InputError(f"{path}: a recording is read more than once, so save it as a file first")
         self._own_format = _is_record(next(self._entries(), None), mapping)
@@ -55,6 +55,7 @@ class Recording:
             found = (self._own(entry).readings for entry in islice(self._entries(), _SURVEYED))
         else:
             kinds = survey(path, _SURVEYED).items()
+            self._has_topics = any(own for own, _ in kinds)
             found = (each for own, each in kinds if fields.match_topic(topic or "#", own) is not None)
         self.fields = list(dict.fromkeys(name.removeprefix("message.") for each in found for name in each))
         if not self.fields:
@@ -93,11 +94,14 @@ class Recording:
             latest.update(readings)  # type: ignore[arg-type]
             times.append(time)
             values.extend(map(self._middle, latest.values()))
-        if stream not in streams and (stream or len(streams) > 1):
+        if streams and stream not in streams and (stream or len(streams) > 1):
             hint = suggestion(stream or "", streams)
             raise InputError(f"{self.path}: choose one of its streams with --stream{hint}")
-        if unheard := latest.keys() - heard:
-            raise InputError(f"{self.path}: there is no reading of {', '.join(sorted(unheard))}")
+        for name in latest.keys() - heard:
+            field = self.mapping.signals.get(name, SignalConfig()).field or name
+            ruled_out = f"no message with {field!r} is left by the filters and the stream"
+            why = ruled_out if field in self.fields else fields.never_appeared([field], self.fields)
+            raise InputError(f"{self.path}: {why}")
         columns = np.array(values).reshape(len(times), len(latest)).T.copy()
         return Trace(
             dict(zip(latest, columns, strict=True)), np.array(times), unit, first_whole, self._intervals
@@ -147,9 +151,10 @@ class Recording:
         if time.field == "t" and not time.unit and self._is_whole("t"):
             time = replace(time, unit="step")
         mapping = replace(mapping, time=time)
-        return _mapped(read_recording(self.path, mapping, progress), mapping), (
-            "steps" if time.unit == "step" else "seconds"
-        )
+        # With topics, a field can stand in several, and that is checked message by message.
+        read = read_recording if self._has_topics else read_messages
+        unit: Unit = "steps" if time.unit == "step" else "seconds"
+        return _mapped(read(self.path, mapping, progress), mapping), unit
 
     def _is_whole(self, field: str) -> bool:
         """Whether a field counts steps, as `t` does in the product's own records."""
@@ -173,24 +178,32 @@ def _is_record(entry: Entry | None, mapping: MappingConfig) -> bool:
 
 def _mapped(entries: Iterator[Entry], mapping: MappingConfig) -> Iterator[tuple[str, _Sample]]:
     clock, field = Clock(mapping.time), mapping.time.field
-    for entry in entries:
+    filtered = any(signal.topic or signal.where for signal in mapping.signals.values())
+    for message, topic, time, place in entries:
         try:
-            message: Any = entry.payload
             if isinstance(message, bytes):
                 message = payloads.decode(message, mapping.payload)
-            signals = addressed(mapping.signals, message, entry.topic)
-            found = {name: raw_value(name, signal, message) for name, signal in signals.items()}
-            found = {name: raw for name, raw in found.items() if raw is not fields.MISSING}
-            if not fields.satisfies(message, mapping.where) or (mapping.signals and not found):
+            if mapping.where and not fields.satisfies(message, mapping.where):
                 continue
-            readings = dict.fromkeys(found, math.nan) | read_values(found, signals, message, ()).state
-            time = entry.arrival
+            signals = addressed(mapping.signals, message, topic) if filtered else mapping.signals
+            if not (readings := _readings(signals, message)):
+                continue
             if field:
-                stamp = fields.lookup(message, field)
-                if stamp is fields.MISSING:
+                if (stamp := fields.lookup(message, field)) is fields.MISSING:
                     raise InputError(fields.never_appeared([field], fields.paths(message)))
                 time = clock.seconds(stamp)
-            stream = stream_name(mapping, message, entry.topic, "")
+            stream = stream_name(mapping, message, topic, "")
         except ValueError as error:
-            raise InputError(f"{entry.place}: {error}") from None
-        yield entry.place, _Sample(stream, time, readings)
+            raise InputError(f"{place}: {error}") from None
+        yield place, _Sample(stream, time, readings)
+
+
+def _readings(signals: Mapping[str, SignalConfig], message: Any) -> dict[str, Reading]:
+    readings: dict[str, Reading] = {}
+    for name, signal in signals.items():
+        raw = raw_value(name, signal, message)
+        if type(raw) in (float, int) and abs(raw) < 1e150:
+            readings[name] = raw * signal.scale + signal.offset
+        elif raw is not fields.MISSING:
+            readings[name] = read_values({name: raw}, signals, message, ()).state.get(name, math.nan)
+    return readings

@@ -96,6 +96,11 @@ def test_a_pipe_is_refused_since_its_start_would_be_lost(cli, tmp_path):
     assert "save it as a file" in cli("robustness", "x > 0", tmp_path / "pipe").err
 
 
+def test_a_field_that_never_appears_gets_a_list_of_those_that_do(cli, written):
+    result = cli("robustness", "v > 0", written("a.csv", ["t,speed", "0,1"]), "--signal", "v=pace")
+    assert result.status == 2 and "no field 'pace'" in result.err and "t, speed" in result.err
+
+
 def test_a_real_drive_with_its_configuration(cli, shared):
     log, config = shared / "telemetry" / "car.csv", shared / "cases" / "telemetry" / "car.toml"
     with log.open() as file:
