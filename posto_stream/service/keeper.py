@@ -207,7 +207,10 @@ class Keeper:
                 with suppress(InputError):  # it was made for another model, as its job will report
                     self._pipeline.check(stream, task)
             if number > last:
-                submit(stream, Job(number, task, now, shed=shed, repeat=number <= saved.published))
+                outdated = isinstance(task, Status) and task.status == "resumed"
+                submit(
+                    stream, Job(number, task, now, shed=shed, repeat=outdated or number <= saved.published)
+                )
                 last = number
         stream.numbered = max(last, saved.published)
         return last == stream.numbered

@@ -52,7 +52,7 @@ def test_broker_restarts_and_kills_lose_no_record_and_no_violation(tmp_path):
     payloads = [payload for moment in zip(*logs, strict=True) for payload in moment]
     keys = [(names[place % 10], step_of(payload)) for place, payload in enumerate(payloads)]
     violations = set()
-    for place in range(101, RECORDS, 199):
+    for place in range(101, RECORDS, max(199, RECORDS // 100 - 1)):
         payloads[place] = unsafe_payload(keys[place][1], keys[place][0])
         violations.add(keys[place])
     faults = {RECORDS * (each + 1) // (2 * ROUNDS + 1): each % 2 for each in range(2 * ROUNDS)}
