@@ -19,7 +19,7 @@ from typing import Any, Protocol
 from posto_stream.service.jobs import Job, Lane, Recipe, Result, perform
 
 TURN_SECONDS = 0.0003
-LEND_SECONDS = 0.003
+LEND_SECONDS = 0.005
 """The loop stands still this long for a job that it hands over. Sharing the GIL would make it far slower."""
 ALONE_SECONDS = 0.02
 STALL_SECONDS = 0.1
