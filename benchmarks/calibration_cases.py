@@ -116,6 +116,19 @@ def linear(random, *, half_width, gaps=(8, 30), count=4, noise=0.1, deviation=No
     return placed(model, records, watch, reference, any_risk(random))
 
 
+def hidden_speed(random):
+    """Precise positions in quick succession pin down speeds that were drawn a record earlier."""
+    size = random.integers(1, 4)
+    equations = {f"x{i}": f"0.95 * x{i} + e{i}" for i in range(size)}
+    equations |= {f"x{size + i}": f"x{size + i} + x{i}" for i in range(size)}
+    noise, initial = {f"e{i}": law("normal", 0.1) for i in range(size)}, dict.fromkeys(equations, (-0.2, 0.2))
+    model, times = model_of(equations, noise=noise, initial=initial), [-3, *times_of(random, 15, 1, 4)]
+    plain, records = true_log(model, random, times, dict.fromkeys(list(equations)[size:], 0.005))
+    watch = Watch("x0", times[-4])
+    reference = oracles.linear_gaussian(plain, records, 60_000, random, watch)
+    return placed(model, records, watch, reference, any_risk(random))
+
+
 def with_error(record, deviation, random):
     middles = {name: sum(box) / 2 + random.normal(0, deviation) for name, box in record.state.items()}
     state = {name: (middle - 4 * deviation, middle + 4 * deviation) for name, middle in middles.items()}
@@ -241,6 +254,22 @@ def unknown_drift(random, *, count):
     return placed(model, records, watch, reference, any_risk(random))
 
 
+def saturating(_):
+    equations = {"x0": "x0 + 0.1 * x1", "x1": "clip(x1 - 0.1 * x0 + e, -0.5, 0.5)"}
+    return model_of(equations, noise={"e": law("uniform", 0.1)}, initial={"x0": [0, 0], "x1": [0, 0]})
+
+
+def car(_):
+    equations = {
+        "x0": "x0 + 0.1 * v * cos(h)",
+        "y": "y + 0.1 * v * sin(h)",
+        "h": "h + w",
+        "v": "0.98 * v + 0.1 + a",
+    }
+    initial = {"x0": [0, 0], "y": [0, 0], "h": [-3, 3], "v": [4, 6]}
+    return model_of(equations, noise={"w": law("uniform", 0.03), "a": law("uniform", 0.1)}, initial=initial)
+
+
 def far_from_limits(random, *, make, count, gaps, half_width):
     """Too hard for any reference, but certainly safe: every UNKNOWN is needless."""
     model = make(random)
@@ -261,6 +290,7 @@ FAMILIES = {
     "boxes of no width": (partial(linear, half_width=0.0), 12),
     "Gaussian sensor errors": (partial(linear, half_width=1e-3, deviation=0.03), 12),
     "gaps of 1 step": (partial(linear, half_width=0.01, gaps=(1, 1), count=12), 10),
+    "hidden speeds, short gaps": (hidden_speed, 12),
     "gaps of 1,000 steps": (partial(linear, half_width=0.02, gaps=(1000, 1000), count=2), 4),
     "heavy tails": (partial(wells, sizes=(1, 4), kinds=["student_t"], half_width=0.05, count=8), 12),
     "long logs": (partial(wells, sizes=(1, 3), half_width=0.1, count=200), 6),
@@ -279,6 +309,8 @@ FAMILIES = {
     "unknown constant, long log": (partial(unknown_drift, count=150), 6),
     "safe: tiny noise": (safe_family(partial(pendulum, noise=1e-6), 300, (3, 9), 0.05), 3),
     "safe: one noise, two tight sensors": (safe_family(partial(pendulum, noise=0.02), 60, (1, 6), 0.002), 3),
+    "safe: saturation, tight sensors": (safe_family(saturating, 40, (2, 20), 0.002), 3),
+    "safe: car, four tight sensors": (safe_family(car, 40, (1, 40), 0.005), 3),
     "safe: chaotic, long log": (safe_family(lambda _: NOISE_FREE["chaotic"], 200, (1, 3), 0.02), 3),
 }
 

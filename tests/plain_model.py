@@ -46,6 +46,8 @@ class Law:
     def draw(self, random, count):
         if self.kind == "student_t":
             return self.numbers["scale"] * random.standard_t(self.numbers["df"], count)
+        if self.kind == "choice":
+            return random.choice(self.numbers, count)
         return getattr(random, self.kind)(*np.atleast_1d(self.numbers), size=count)
 
     @property

@@ -16,7 +16,7 @@ from posto_stream.model.keys import derive
 from posto_stream.model.randomness import uniforms
 from posto_stream.model.simulator import Array
 from posto_stream.monitor import jolts, sieve, steering
-from posto_stream.monitor.pools import Aim, Stretch
+from posto_stream.monitor.pools import Aim, Pool, Stretch
 from posto_stream.monitor.sampler import Sampler
 
 Starts = Callable[[Array, Array], Array]
@@ -44,7 +44,9 @@ def can_aim(sampler: Sampler, stretch: Stretch, start_normals: int) -> bool:
     return smooth > 0 and stretch.steps * len(model.noise) <= MAX_NORMALS
 
 
-def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int) -> tuple[Aim | None, float]:
+def plan(
+    sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int, unaimed: tuple[int, ...]
+) -> tuple[Aim | None, float]:
     """An aim for starts like columns 0 to 3, if the noise moves any reading, and the steps it took."""
     count = start_normals + int(stretch.steps) * len(sampler.model.noise)
     step = [law.kind != "choice" for law in sampler.model.noise.values()]
@@ -67,6 +69,7 @@ def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int)
     sizes = np.linalg.norm(gradient, axis=1)
     # A box that the noise cannot miss needs no aim.
     waiting = [j for j, size in enumerate(sizes) if not max(each[j] for each in resting) + 5 * size < 1]
+    waiting = [j for j in waiting if j not in unaimed]
     chosen, directions, left = [], [], gradient.copy()
     while waiting:
         lengths = np.linalg.norm(left[waiting], axis=1)
@@ -82,9 +85,16 @@ def plan(sampler: Sampler, stretch: Stretch, starts: Starts, start_normals: int)
     moved_by = (gradient[chosen] != 0).astype(float)
     linked = np.linalg.matrix_power(moved_by @ moved_by.T > 0, len(chosen))
     slopes = np.tril(gradient[chosen] @ basis.T)
-    return Aim(
-        basis, slopes, stretch.bounds[chosen], start_normals, shares, tuple(linked.argmax(axis=1).tolist())
-    ), steps
+    parts = tuple(linked.argmax(axis=1).tolist())
+    return Aim(basis, slopes, stretch.bounds[chosen], start_normals, unaimed, shares, parts), steps
+
+
+def hit_rates(sampler: Sampler, stretch: Stretch, pool: Pool) -> Array:
+    """For each reading by itself, the share of the pool's blind tries that land in its box."""
+    wanted = stretch.bounds[:, sieve.ROW]
+    values = sampler.simulator.observe(pool.rows, stretch.leg, wanted, key=pool.epoch.key, ids=pool.ids)
+    _centre(values, stretch.bounds)
+    return (np.abs(values) <= 1).mean(axis=1)
 
 
 def steer(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, key: int, ids: Array) -> Steered:

@@ -12,7 +12,8 @@ from posto_stream.monitor.origins import columns_of, normal_count
 from posto_stream.monitor.pools import Epoch, Origin, Pool, effective
 from posto_stream.monitor.sampler import Sampler
 
-Likeness = Literal["parted", "alike in part", "alike"]
+Likeness = Literal["parted", "alike in part", "alike", "sparse"]
+"""Of copies. They are "sparse" if they do part, but a record has fallen between them."""
 
 
 def _generations(pool: Pool) -> Iterator[tuple[Origin, Pool, float]]:

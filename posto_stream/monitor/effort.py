@@ -16,6 +16,9 @@ Sliced = Generator[None, None, Result]
 Spread = Callable[..., Iterable]
 """A `map` that uses several cores."""
 
+# Shares of a record's budget.
+ROUTINE, CLOSE_TO_A_LIMIT = 1 / 400, 1 / 25
+
 _SECOND, _SLICE, _CALL = 1e9, 1.5e6, 1e4  # in the nanoseconds of Sampler.step_cost
 _LEAST_BUDGET = 5e6
 
@@ -73,8 +76,12 @@ class Effort:
         blind = stretch.steps + self._handling
         if aim is None:
             return blind
-        aimed = len(aim.bounds)
-        return 2.5 * (max(map(aim.parts.count, aim.parts)) + 5) * blind + 40 * aimed / self.sampler.step_cost
+        sampler, aimed = self.sampler, len(aim.bounds)
+        step = sampler.steered_cost + 0.08 * aimed * len(sampler.model.noise)
+        runs = max(map(aim.parts.count, aim.parts)) + 6
+        return (
+            2 * blind + (runs * (step * stretch.steps + sampler.table_rows) + 40 * aimed) / sampler.step_cost
+        )
 
     def call_cost(self, aim: Aim | None) -> float:
         return _CALL * (50 if aim else 1) / self.sampler.step_cost

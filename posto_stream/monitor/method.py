@@ -1,6 +1,5 @@
 """Whether a stretch is tried blind or aimed. Pilots decide, and cost a small part of what they could save."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,15 +11,15 @@ from posto_stream.monitor.drawing import draw, starts_from
 from posto_stream.monitor.effort import Effort, Sliced
 from posto_stream.monitor.pools import Aim, Epoch, Origin, Pool, Stretch
 
-_FIRST_PILOT, _GROWTH, _PILOTS = 256, 4, 4
+_GROWTH, _ROUNDS = 4, 4
 _SURE = 10  # effective trajectories, from which a share is taken at its word
 
 
 class _Pilot(NamedTuple):
     aim: Aim | None
-    valid: float
-    share: float
-    chance: float
+    tries: int = 0
+    valid: float = 0.0
+    chance: float = 0.0
 
 
 def planned_epoch(
@@ -30,61 +29,86 @@ def planned_epoch(
     epoch = ancestry.epoch_from(origin, effort.key(), parted)
     aims = [stretch.aim if stretch.aim and not stretch.aim.start_normals else None for stretch in stretches]
     if stretches and (aim := stretches[0].aim) and (aim.start_normals or origins.normal_count(origin)):
-        fresh = plan_aim(effort, origin, stretches[0])
+        fresh = plan_aim(effort, origin, stretches[0], aim.unaimed)
         aims[0] = fresh and replace(fresh, jolts=aim.jolts)
     epoch.aims = tuple(aims)
     return epoch
 
 
-def plan_aim(effort: Effort, origin: Origin, stretch: Stretch) -> Aim | None:
+def plan_aim(effort: Effort, origin: Origin, stretch: Stretch, unaimed: tuple[int, ...] = ()) -> Aim | None:
     sampler, count = effort.sampler, origins.normal_count(origin)
     if not aiming.can_aim(sampler, stretch, count):
         return None
-    aim, steps = aiming.plan(sampler, stretch, starts_from(sampler, origin, np.arange(4)), count)
+    aim, steps = aiming.plan(sampler, stretch, starts_from(sampler, origin, np.arange(4)), count, unaimed)
     effort.charge(steps)
     return aim
 
 
-def choose(effort: Effort, origin: Origin, stretch: Stretch, before: Stretch, advanced: Pool) -> Sliced[None]:
+def choose(
+    effort: Effort, origin: Origin, stretch: Stretch, before: Stretch | None, advanced: Pool
+) -> Sliced[None]:
     """Sets the stretch's aim, share and chance. `advanced` is what blind tries have given so far."""
     if (aim := plan_aim(effort, origin, stretch)) is None:
         return
-    if not advanced.count and before.aim and before.share and not len(aim.jolts):
+    if not advanced.count and before and before.aim and before.share and not len(aim.jolts):
         stretch.aim, stretch.share = aim, before.share
         return
+    blind = _Pilot(None, effort.required, advanced.valid, stretch.chance)
+    if _worth(effort, stretch, blind) < 0.5 / effort.try_cost(stretch, aim):
+        yield from _contest(
+            effort, origin, stretch, [blind, _Pilot(aim)], 256 * effort.try_cost(stretch, aim)
+        )
 
-    def worth(pilot: _Pilot) -> float:
-        # Uneven weights always make one effective trajectory, however far short the pilot falls.
-        sure = pilot.share * (1 - 0.9 / pilot.valid) if pilot.valid else 0.0
-        return sure / effort.try_cost(stretch, pilot.aim)
 
-    best = blind = _Pilot(None, advanced.valid, stretch.share, stretch.chance)
-    if worth(blind) > 0.5 / effort.try_cost(stretch, aim):
-        return
-    for tries in (_FIRST_PILOT * _GROWTH**round_ for round_ in range(_PILOTS)):
-        cost = tries * effort.try_cost(stretch, aim)
-        aimed, epoch, pool = yield from _pilot(effort, origin, stretch, aim, tries)
-        if tries > _FIRST_PILOT and blind.valid < _SURE:
-            blind, _, _ = yield from _pilot(
-                effort, origin, stretch, None, cost / effort.try_cost(stretch, None)
-            )
-        # A method that finds far less than the other does has overlooked a way into the box.
-        rivals = [each for each in (blind, aimed) if each.valid]
-        found = max((each.chance * (1 if each.valid >= 3 else 0.1) for each in rivals), default=0.0)
-        best = max(rivals, key=lambda each: (5 * each.chance >= found, worth(each)), default=aimed)
-        if pool.count and len(aim.jolts):
-            aim = replace(aim, jolts=jolts.learnt(effort.sampler.model, stretch, aim, epoch.key, pool))
-        rest = effort.required / worth(best) if best.valid else math.inf
-        if rest < 4 * _GROWTH * cost or _GROWTH * cost > effort.left / 20:
+def reconsider(effort: Effort, origin: Origin, stretch: Stretch, previous: Pool) -> Sliced[None]:
+    """After the first choice has failed, also leaves to chance the readings that blind tries often hit.
+
+    Those are the ones that spoil an aim: a value where the model saturates, or a box so wide that the way
+    through the tighter ones bends within it.
+    """
+    rates = aiming.hit_rates(effort.sampler, stretch, previous)
+    easiest = np.argsort(-rates).tolist()
+    counts = {int((np.cumprod(rates[easiest]) >= least).sum()) for least in (2, 0.03, 0.001)}
+    aims = [plan_aim(effort, origin, stretch, tuple(easiest[:count])) for count in sorted(counts)]
+    shares = stretch.aim.jolts if stretch.aim else None
+    rivals = [_Pilot(aim if shares is None else replace(aim, jolts=shares)) for aim in aims if aim]
+    if rivals:
+        yield from _contest(effort, origin, stretch, [_Pilot(None), *rivals], effort.budget / 400)
+
+
+def _worth(effort: Effort, stretch: Stretch, pilot: _Pilot, luck: float = -0.9) -> float:
+    """Effective trajectories for a step. Uneven weights always make one, however far short a pilot falls."""
+    return max(pilot.valid + luck, 0) / pilot.tries / effort.try_cost(stretch, pilot.aim)
+
+
+def _contest(
+    effort: Effort, origin: Origin, stretch: Stretch, pilots: list[_Pilot], cost: float
+) -> Sliced[None]:
+    """Rounds of pilots, each dearer than the last, until the winner is plain or cheap enough."""
+    for _ in range(_ROUNDS):
+        for k, pilot in enumerate(pilots):
+            tries = cost / effort.try_cost(stretch, pilot.aim)
+            if not pilot.tries or (tries > 3 * pilot.tries and _has_more_to_tell(pilot)):
+                pilots[k] = yield from _pilot(effort, origin, stretch, pilot.aim, max(tries, 64))
+        # A method that finds far less than another does has overlooked a way into the box.
+        found = max(each.chance * (1 if each.valid >= 3 else 0.1) for each in pilots)
+        best = max(
+            reversed(pilots), key=lambda each: (5 * each.chance >= found, _worth(effort, stretch, each))
+        )
+        worth, cost = _worth(effort, stretch, best), _GROWTH * cost
+        pilots = [each for each in pilots if each is best or _worth(effort, stretch, each, 3) > worth / 2]
+        if 4 * cost * worth > effort.required or cost * len(pilots) > effort.left / 10:
             break
-        if not len(aim.jolts) and best.valid >= _SURE:
-            break
-    stretch.aim, stretch.share, stretch.chance = best.aim and aim, best.share, best.chance
+    stretch.aim, stretch.share, stretch.chance = best.aim, best.valid / best.tries, best.chance
 
 
-def _pilot(
-    effort: Effort, origin: Origin, stretch: Stretch, aim: Aim | None, tries: float
-) -> Sliced[tuple[_Pilot, Epoch, Pool]]:
+def _has_more_to_tell(pilot: _Pilot) -> bool:
+    return pilot.valid < _SURE or bool(pilot.aim and len(pilot.aim.jolts))
+
+
+def _pilot(effort: Effort, origin: Origin, stretch: Stretch, aim: Aim | None, tries: float) -> Sliced[_Pilot]:
     epoch = Epoch(effort.key(), origin, (aim,))
     drawn = yield from draw(effort, epoch, (stretch,), tries, 0, tries)
-    return _Pilot(aim, drawn.pool.valid, drawn.pool.valid / drawn.tries, drawn.chance), epoch, drawn.pool
+    if aim and len(aim.jolts) and drawn.pool.count:
+        aim = replace(aim, jolts=jolts.learnt(effort.sampler.model, stretch, aim, epoch.key, drawn.pool))
+    return _Pilot(aim, drawn.tries, drawn.pool.valid, drawn.chance)

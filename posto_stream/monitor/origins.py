@@ -30,11 +30,11 @@ def copies(pool: Pool) -> Origin:
     )
 
 
-def loosened(sampler: Sampler, pool: Pool, boldness: float = 1.0) -> Origin:
+def loosened(sampler: Sampler, pool: Pool, boldness: float = 1.0, *, widen: bool = False) -> Origin:
     """Copies that are moved a little, where the model's own noise would not part them.
 
-    This is Liu and West's kernel, which keeps the mean and covariance. A row with a range is moved in
-    normal scores, where a uniform spread is Gaussian and so keeps its edges too.
+    This is Liu and West's kernel, which keeps the mean and covariance unless told to `widen`. A row with
+    a range is moved in normal scores, where a uniform spread is Gaussian and so keeps its edges too.
     """
     origin, model = copies(pool), sampler.model
     names = sampler.simulator.names
@@ -56,10 +56,10 @@ def loosened(sampler: Sampler, pool: Pool, boldness: float = 1.0) -> Origin:
     covariance = np.atleast_2d(np.cov(scores, aweights=pool.weights, ddof=0))
     scale = np.sqrt(np.diag(covariance)) + 1e-300
     variances, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
-    step = boldness * 0.7 * pool.valid ** (-1 / (len(free) + 4))
+    step = min(boldness * 0.7 * pool.valid ** (-1 / (len(free) + 4)), 3 if widen else 0.8)
     # Resampling drains a little variance each time, which a parameter would never get back.
     drained = np.array([names[k] in model.parameters for k in free]) & (scale < 1)
-    keep = np.sqrt(1 - step**2 + 4 / pool.valid * drained) if boldness == 1 else np.ones(len(free))
+    keep = np.ones(len(free)) if widen else np.sqrt(1 - step**2 + 4 / pool.valid * drained)
     origin.free, origin.ranges = np.array(free), ranges
     origin.centres = mean + keep[:, None] * (scores - mean)
     origin.mixing = step * scale[:, None] * axes * np.sqrt(variances.clip(0))

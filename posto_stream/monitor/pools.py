@@ -30,6 +30,7 @@ class Aim(Struct, frozen=True, eq=False):
     slopes: Array  # (m, m), lower triangular: how each reading typically moves along each direction
     bounds: Array  # the aimed rows of the stretch's bounds
     start_normals: int  # how many of the normals, from the first on, move the start
+    unaimed: tuple[int, ...]  # the readings that are left to chance, whatever they cost
     jolts: Array  # for each group of noise with rare values, the share of tries in which one is magnified
     parts: tuple[int, ...]  # of each reading: different parts share no noise, so one nudge can serve them all
 

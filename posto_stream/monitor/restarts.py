@@ -1,5 +1,7 @@
 """Starting to sample at a record: the first, or one that no trajectories could be taken to."""
 
+import math
+
 from msgspec.structs import replace
 
 from posto_stream.events import Cause, Miss
@@ -23,9 +25,7 @@ def lost(effort: Effort, sampling: Sampling, stretch: Stretch, before: Pool, poo
         detail = f"the budget gave only {worth:.0f} of {required} trajectories through {where}"
         return failed(sampler, sampling, stretch, "budget", detail, known=known)
     missed, together = diagnosis.misses(sampler, before, stretch)
-    model = sampler.model
-    only_blind = model.dynamics or (model.noise and stretch.steps * len(model.noise) > aiming.MAX_NORMALS)
-    if together and only_blind:
+    if together and _beyond_blind_tries(sampler, stretch):
         detail = f"no blind try landed in {where}, and this stretch cannot be aimed"
         return failed(sampler, sampling, stretch, "budget", detail, known=known)
     return failed(
@@ -37,6 +37,15 @@ def lost(effort: Effort, sampling: Sampling, stretch: Stretch, before: Pool, poo
         missed,
         known,
     )
+
+
+def _beyond_blind_tries(sampler: Sampler, stretch: Stretch) -> bool:
+    """Whether the stretch cannot be aimed, and has too many outcomes for blind tries to see them all."""
+    laws = sampler.model.noise.values()
+    few_choices = all(law.kind == "choice" for law in laws) and not sampler.model.dynamics
+    if few_choices and stretch.steps * sum(math.log10(len(law.values)) for law in laws) < 5:
+        return False
+    return not aiming.can_aim(sampler, stretch, 0)
 
 
 def failed(

@@ -3,10 +3,11 @@
 import math
 from typing import NamedTuple
 
-from posto_stream.monitor import ancestry, hindsight, method, origins, stages
+from posto_stream.monitor import ancestry, diagnosis, hindsight, method, origins
 from posto_stream.monitor.ancestry import Likeness
+from posto_stream.monitor.anchors import Anchor, Anchors, Attempt
 from posto_stream.monitor.drawing import Breakdown, draw
-from posto_stream.monitor.effort import Effort, Sliced
+from posto_stream.monitor.effort import CLOSE_TO_A_LIMIT, ROUTINE, Effort, Sliced
 from posto_stream.monitor.hindsight import Suspicion
 from posto_stream.monitor.pools import (
     MEMORY,
@@ -19,15 +20,9 @@ from posto_stream.monitor.pools import (
 )
 from posto_stream.monitor.sampling import Sampling
 
-# Shares of a record's budget.
-ROUTINE, CLOSE_TO_A_LIMIT = 1 / 400, 1 / 25
-
 _AIM_BELOW = 0.15
 _HOPELESSLY_THIN = 10
 _PARTING_STEPS = 8
-_CROWD_CELLS = 1_500_000
-
-Anchor = Pool | Origin
 
 
 class Refill(NamedTuple):
@@ -39,234 +34,161 @@ class Refill(NamedTuple):
     breakdown: Breakdown | None
 
 
-class _Attempt(NamedTuple):
-    pool: Pool
-    ancestors: float  # at its anchor
-    distance: int
-
-
 class Rewind:
-    """One record's search for enough valid trajectories. `recent` ends with the new stretch."""
+    """One record's search for enough valid trajectories. `advanced` is what is left of the pool at it."""
 
-    def __init__(
-        self, effort: Effort, sampling: Sampling, recent: tuple[Stretch, ...], advanced: Pool
-    ) -> None:
-        assert sampling.pool is not None
-        self.effort, self.sampling, self.recent, self.advanced = effort, sampling, recent, advanced
-        self.stretch, self.likeness = recent[-1], sampling.likeness
-        self.loosen = effort.sampler.noise_free or self.likeness in ("alike", "alike in part")
-        unsettled = recent[max(-MEMORY, sampling.settled - self.stretch.index) :]
-        self.past_clearance = min([stretch.clearance for stretch in unsettled])
-        self.near = (
-            min(self.past_clearance, advanced.clearance if advanced.count > 2 else math.inf) < NEAR_DEVIATIONS
-        )
+    def __init__(self, effort: Effort, sampling: Sampling, stretch: Stretch, advanced: Pool) -> None:
+        self.effort, self.sampling, self.stretch, self.likeness = effort, sampling, stretch, sampling.likeness
+        anchors = self.anchors = Anchors(effort, sampling, stretch, advanced)
+        unsettled = anchors.recent[max(-MEMORY, sampling.settled - stretch.index) :]
+        self.past_clearance = min([each.clearance for each in unsettled])
+        self.near = self.past_clearance < NEAR_DEVIATIONS or _is_near(advanced)
         self.close_calls = hindsight.close_calls_in(unsettled) if self.near else []
-        self.at_stake = min([stretch.clearance for stretch in self.close_calls], default=math.inf)
-        self.crowd = 0.0  # the size of a rewind's stages, once it is known how few trajectories count
+        self.at_stake = min([each.clearance for each in self.close_calls], default=math.inf)
+        alike = effort.sampler.noise_free or self.likeness in ("alike", "alike in part")
+        anchors.loosen = self._sparse_boldness() if self.likeness == "sparse" else float(alike)
+        anchors.generous = self.near
+        self.best = Attempt(advanced, 0.0, 1)
+        self.tried: set[int] = set()  # distances
         self.breakdown: Breakdown | None = None
-        self.now_is_judged = False
-        start = sampling.origin
-        self.anchors: list[Anchor] = [
-            *(pool for pool in reversed(sampling.ring) if not start or pool.index > start.stretch.index),
-            *([start] if start else []),
-        ]
 
     def refill(self) -> Sliced[Refill]:
-        required, nearest = self.effort.required, self.anchors[0]
-        # Blind tries are unweighted, and so are kept while they are cheap.
-        if self.stretch.share <= _AIM_BELOW and self._cost(nearest) >= ROUTINE:
-            origin = self._origin(nearest)
-            yield from method.choose(self.effort, origin, self.stretch, self.recent[-2], self.advanced)
-        tried: set[int] = set()
-        best = yield from self._search(self._first_anchor(), _Attempt(self.advanced, 0.0, 1), tried)
-        if not best.pool.count and self.loosen:
-            best = yield from self._last_resort()
-        pool, reach = best.pool, self._reach(best, len(tried) > 1)
-        sufficient = pool.valid >= required and best.ancestors >= self._fewest_ancestors(
-            pool, _at_stake_now(pool)
-        )
-        past_in_doubt = best.ancestors < self._fewest_ancestors(pool, self.past_clearance)
-        if sufficient and (suspicion := hindsight.suspect(self.effort, pool, self.close_calls)):
-            yield
-            self.at_stake, self.now_is_judged = 0 if suspicion.certain else math.inf, True
-            self._plan_crowd(suspicion.ancestors, pool.valid)
-            best = best._replace(ancestors=suspicion.ancestors)
-            best = yield from self._search(self._before(suspicion, tried), best, tried)
-            past_in_doubt &= best.pool is pool
-            past_in_doubt |= suspicion.certain and not self._is_ample(best)
-        likeness = self.likeness
-        if _is_loosened(best.pool) and (likeness == "alike in part" or not best.pool.epoch.key % 8):
+        yield from self._for_the_latest_stretch()
+        best, sufficient = self.best, self._suffices(self.best)
+        reach = min(best.distance, 4 if len(self.tried) > 1 else self.sampling.reach)
+        if not self._is_ample(best) or best.ancestors > self.effort.required / 2:
+            reach = max(1, reach // 2)
+        in_doubt = best.ancestors < self._fewest_ancestors(best, self.past_clearance)
+        if sufficient and (suspicion := hindsight.suspect(self.effort, best.pool, self.close_calls)):
+            yield from self._look_into(suspicion)
+            in_doubt &= self.best.pool is best.pool
+            in_doubt |= suspicion.certain and not self._is_ample(self.best)
+        pool, likeness = self.best.pool, self.likeness
+        if self.best.loosened and (likeness == "alike in part" or not pool.epoch.key % 8):
             likeness = None
-        return Refill(best.pool, sufficient, past_in_doubt, reach, likeness, self.breakdown)
+        return Refill(pool, sufficient, in_doubt, reach, likeness, self.breakdown)
 
-    def _search(self, anchor: Anchor | None, best: _Attempt, tried: set[int]) -> Sliced[_Attempt]:
-        """Goes ever further back, until an attempt has ample ancestors or the next would cost too much."""
-        required = self.effort.required
+    def _for_the_latest_stretch(self) -> Sliced[None]:
+        """Remedies in the order of their cost, or near a limit in the order of their exactness."""
+        effort, anchors, stretch = self.effort, self.anchors, self.stretch
+        # Blind tries are unweighted, and so are kept while they are cheap.
+        if stretch.share <= _AIM_BELOW and anchors.cost(anchors.nearest) >= ROUTINE:
+            origin = anchors.origin(anchors.nearest)
+            yield from method.choose(effort, origin, stretch, anchors.recent[-2], anchors.advanced)
+        first = self._first_anchor()
+        expected = anchors.cost(first) if stretch.share else 0
+        yield from self._search(first, CLOSE_TO_A_LIMIT, max(CLOSE_TO_A_LIMIT, 4 * expected))
+        if self._is_ample(self.best):
+            return
+        if self.best.pool.valid < effort.required:
+            yield from method.reconsider(
+                effort, anchors.origin(anchors.nearest), stretch, self.sampling.ring[-1]
+            )
+            if anchors.cost(anchors.nearest) < 1 or self.best.pool.valid < _HOPELESSLY_THIN:
+                yield from self._search(anchors.nearest, CLOSE_TO_A_LIMIT)
+        if not self.near and not self._suffices(self.best):
+            yield from self._from_loosened_copies()
+        yield from self._search(self._further_back(self.best.distance, 1), 1)
+        if self.near and not self._suffices(self.best):
+            yield from self._from_loosened_copies()
+        if not self.best.pool.count and anchors.loosen:
+            yield from self._last_resort()
+
+    def _search(self, anchor: Anchor | None, most: float, limit: float = 1) -> Sliced[None]:
+        """Goes ever further back, until an attempt has ample ancestors or the next would cost over `most`."""
+        anchors, required = self.anchors, self.effort.required
         while anchor is not None:
-            tried.add(self._distance(anchor))
-            latest = yield from self._attempt(anchor)
+            self.tried.add(anchors.distance(anchor))
+            anchors.parted = self.likeness == "parted"
+            latest, best = (yield from anchors.attempt(anchor, limit)), self.best
+            self.near, self.breakdown = self.near or _is_near(latest.pool), latest.breakdown or self.breakdown
             enough = latest.pool.valid >= required
             if enough and self._copies_count_once(latest.pool):
                 continue
-            better = (enough, latest.ancestors) > (best.pool.valid >= required, best.ancestors)
-            if better or self._is_ample(latest):
-                best = latest
-            if self._is_ample(best):
-                break
-            if latest.pool.valid > 2 * latest.ancestors:
-                self._plan_crowd(latest.ancestors, latest.pool.valid)
-            anchor = self._further_back(latest.distance, best, tried)
-        return best
+            if self._is_ample(latest):
+                self.best = latest
+                return
+            if (enough, latest.ancestors) > (best.pool.valid >= required, best.ancestors):
+                self.best = latest
+            if latest.pool.valid > 2 * latest.ancestors > 0:
+                anchors.plan_crowd(latest.ancestors, latest.pool.valid)
+            anchor, limit = self._further_back(latest.distance, most), 1
 
-    def _reach(self, best: _Attempt, went_further: bool) -> int:
-        """How far back the next refill should begin."""
-        reach = min(best.distance, 4 if went_further else self.sampling.reach)
-        needed = self._is_ample(best) and best.ancestors <= self.effort.required / 2
-        return reach if needed else max(1, reach // 2)
+    def _is_ample(self, attempt: Attempt, clearance: float = 0) -> bool:
+        enough = attempt.pool.valid >= self.effort.required
+        return enough and attempt.ancestors >= self._fewest_ancestors(attempt, clearance)
 
-    def _is_ample(self, attempt: _Attempt) -> bool:
+    def _suffices(self, attempt: Attempt) -> bool:
+        """For the latest stretch. If that is plainly unsafe, no SAFE rests on it."""
         pool = attempt.pool
-        return pool.valid >= self.effort.required and attempt.ancestors >= self._fewest_ancestors(pool, 0)
+        return self._is_ample(attempt, math.inf if hindsight.plainly_unsafe(pool.figures) else pool.clearance)
 
-    def _fewest_ancestors(self, pool: Pool, clearance: float) -> float:
+    def _fewest_ancestors(self, attempt: Attempt, clearance: float) -> float:
         """The further away every limit is, the less could more ancestors change the verdict."""
         # Loosened copies also fill the space between their ancestors.
-        ample = self.effort.required / (10 if _is_loosened(pool) else 3)
+        ample = self.effort.required / (10 if attempt.loosened else 3)
         if clearance < VERY_NEAR_DEVIATIONS:
             return ample
         return ample / 3 if clearance < NEAR_DEVIATIONS else min(ample / 3, _HOPELESSLY_THIN)
 
-    def _distance(self, anchor: Anchor) -> int:
-        return self.stretch.index - (anchor.index if isinstance(anchor, Pool) else anchor.stretch.index)
-
-    def _after(self, anchor: Anchor) -> tuple[Stretch, ...]:
-        return self.recent[-self._distance(anchor) :]
-
-    def _origin(self, anchor: Anchor) -> Origin:
-        if isinstance(anchor, Origin):
-            return anchor
-        return origins.loosened(self.effort.sampler, anchor) if self.loosen else origins.copies(anchor)
-
-    def _target(self, anchor: Anchor) -> float:
-        """A surplus saves refills, if it outlasts the next record, but makes every record dearer."""
-        effort, stretch = self.effort, self.stretch
-        if stretch.share <= 0.5 or stretch.aim:
-            return effort.required * (1.03 if self._distance(anchor) == 1 else 1.5)
-        if self.near or isinstance(anchor, Origin):
-            return effort.required * 2
-        lately = self.recent[-16:]
-        loss = 1 - sum([each.share for each in lately]) / len(lately)
-        refill = 2 + 15 * effort.call_cost(None) / (effort.required * effort.try_cost(stretch, None))
-        return effort.required * (1 + min(max(math.sqrt(2 * loss * refill), 0.4), 1))
-
-    def _plan_crowd(self, ancestors: float, valid: float) -> None:
-        """A crowd in which about K trajectories would count as much as those ancestors did."""
-        if ancestors:
-            size = self.crowd or self.sampling.pool.valid  # type: ignore[union-attr]
-            growth = self.effort.required * (1 / ancestors - 0.9 / valid)
-            wanted = size * min(max(growth, 1 if self.crowd else 3), 2 if self.crowd else 40)
-            self.crowd = min(wanted, _CROWD_CELLS / self.effort.sampler.table_rows)
-
-    def _route(self, anchor: Anchor) -> tuple[float, list[tuple[Stretch, ...]]]:
-        """The cheaper way from an anchor, in one stage or several, and its cost as a share of the budget."""
-        effort, after, target = self.effort, self._after(anchor), self._target(anchor)
-        opening = (anchor.stretch,) if isinstance(anchor, Origin) else ()
-        direct = effort.forecast((*opening, *after), target) / effort.budget
-        if any(stretch.aim and stretch.aim.start_normals for stretch in after[1:]):
-            direct = math.inf  # such an aim serves only at the start of a stage
-        if not self.crowd or len(after) == 1 or direct < 3 * ROUTINE:
-            return direct, [after]
-        *early, last = route = stages.split(after)
-        crowd = self._crowd_for(route)
-        cost = sum(effort.forecast(stage, crowd) for stage in early) + effort.forecast(last, target)
-        if crowd > _CROWD_CELLS / effort.sampler.table_rows * 2:
-            return direct, [after]
-        # Plain rejection gives the better evidence, so it may cost more.
-        return (cost / effort.budget, route) if 2 * cost / effort.budget < direct else (direct, [after])
-
-    def _crowd_for(self, route: list[tuple[Stretch, ...]]) -> float:
-        """Each resampling loses some ancestors."""
-        return self.crowd * len(route) / 2
-
-    def _cost(self, anchor: Anchor) -> float:
-        return self._route(anchor)[0]
-
     def _first_anchor(self) -> Anchor:
-        start, chosen, near = self.anchors[-1], self.anchors[0], self.near
-        if isinstance(start, Origin) and self._cost(start) < (CLOSE_TO_A_LIMIT if near else ROUTINE):
+        anchors, near = self.anchors, self.near
+        start, chosen = anchors.all[-1], anchors.nearest
+        if isinstance(start, Origin) and anchors.cost(start) < (CLOSE_TO_A_LIMIT if near else ROUTINE):
             return start
-        for anchor in self.anchors[1:]:
-            survival = math.prod([0 if stretch.aim else stretch.share for stretch in self._after(anchor)])
+        for anchor in anchors.all[1:]:
+            survival = math.prod([0 if stretch.aim else stretch.share for stretch in anchors.after(anchor)])
             # Far from every limit, it is enough that the copies have had a few steps to part.
-            worthwhile = survival >= 0.6 and (near or self.loosen)
+            worthwhile = survival >= 0.6 and (near or anchors.loosen)
             if not worthwhile and survival >= 0.85:
                 worthwhile = self.stretch.leg.end - chosen.stretch.leg.end < _PARTING_STEPS
-            needed = self._distance(chosen) < self.sampling.reach
-            if not (needed or worthwhile) or self._cost(anchor) >= (CLOSE_TO_A_LIMIT if needed else ROUTINE):
+            needed = anchors.distance(chosen) < self.sampling.reach
+            if not (needed or worthwhile) or anchors.cost(anchor) >= (
+                CLOSE_TO_A_LIMIT if needed else ROUTINE
+            ):
                 break
             chosen = anchor
         return chosen
 
-    def _further_back(self, distance: int, best: _Attempt, tried: set[int]) -> Anchor | None:
+    def _further_back(self, distance: int, most: float) -> Anchor | None:
         """Twice as far, or the start, which is never thin."""
-        effort = self.effort
-        untried = [each for each in self.anchors if self._distance(each) not in tried]
-        older = [each for each in untried if self._distance(each) >= 2 * distance or each is self.anchors[-1]]
+        effort, anchors, best = self.effort, self.anchors, self.best
+        older = [
+            each for each in anchors.all if anchors.distance(each) >= 2 * distance or each is anchors.all[-1]
+        ]
+        older = [each for each in older if anchors.distance(each) not in self.tried]
         left = effort.left / effort.budget
+        if not older or self._is_ample(best):
+            return None
         if best.pool.valid < effort.required:
             # If many ancestors lead to the record, only the latest noise is rare, and the past is no help.
-            nearest = [each for each in untried if each is self.anchors[0]]
-            older = nearest if best.ancestors >= _HOPELESSLY_THIN else older or nearest
+            hopeful = best.ancestors < _HOPELESSLY_THIN and left > (0.6 if best.pool.count else 0.1)
             # The forecast means little yet, and a hopeless draw soon gives up.
-            return older[0] if older and left > (0.6 if best.pool.count else 0.1) else None
-        at_stake = min(self.at_stake, math.inf if self.now_is_judged else _at_stake_now(best.pool))
-        if best.ancestors < max(self._fewest_ancestors(best.pool, at_stake), 2 * _HOPELESSLY_THIN):
-            allowance = left / 2
-        else:
-            allowance = min(left / 2, CLOSE_TO_A_LIMIT if self.near else 3 * ROUTINE)
-        if older and isinstance(older[-1], Origin) and self._cost(older[-1]) < allowance / 2:
+            return older[0] if hopeful and most > CLOSE_TO_A_LIMIT else None
+        urgent = not (self._suffices(best) and self._is_ample(best, self.at_stake))
+        allowance = min(most, left / 2, 1 if urgent else CLOSE_TO_A_LIMIT if self.near else 3 * ROUTINE)
+        if isinstance(older[-1], Origin) and anchors.cost(older[-1]) < allowance / 2:
             return older[-1]
-        return older[0] if older and self._cost(older[0]) < allowance else None
+        return older[0] if anchors.cost(older[0]) < allowance else None
 
-    def _before(self, suspicion: Suspicion, tried: set[int]) -> Anchor | None:
-        distance = max(self.stretch.index - suspicion.stretch.index, *tried) + 1
-        older = [each for each in self.anchors if self._distance(each) >= distance] or self.anchors[-1:]
-        allowance = self.effort.left / self.effort.budget / 2 if suspicion.certain else CLOSE_TO_A_LIMIT / 2
-        for _ in range(
-            2 * suspicion.certain
-        ):  # too small a crowd cannot earn SAFE, but may find the violation
-            self.crowd /= 1 + (self._cost(older[0]) >= allowance)
-        return (
-            older[0] if self._distance(older[0]) not in tried and self._cost(older[0]) < allowance else None
-        )
-
-    def _attempt(self, anchor: Anchor) -> Sliced[_Attempt]:
-        effort, distance, target = self.effort, self._distance(anchor), self._target(anchor)
-        route = self._route(anchor)[1] if self.crowd else [self._after(anchor)]
-        limit, start, crowd = effort.spent + 0.7 * effort.left, anchor, self._crowd_for(route)
-        for stage in route:
-            last = stage is route[-1]
-            epoch = method.planned_epoch(effort, self._origin(start), stage, self.likeness == "parted")
-            allowed = (limit - effort.spent) / (1 if last else 2)
-            least = effort.required if last else crowd / 2
-            drawn = yield from draw(effort, epoch, stage, target if last else crowd, allowed, least)
-            start = pool = drawn.pool
-            if not last and pool.valid < effort.required:
-                return _Attempt(self.advanced, 0.0, distance)
-        self.near = self.near or (pool.count > 2 and pool.clearance < NEAR_DEVIATIONS)
-        if drawn.breakdown and drawn.breakdown.stretches[-1:] == (self.stretch,) and not self.loosen:
-            self.breakdown = drawn.breakdown
-        earlier = math.prod([stretch.share for stretch in stage[:-1]])
-        if pool.count and earlier and (len(stage) == 1 or self.advanced.count < 100):
-            self.stretch.share = min(1.0, pool.valid / drawn.tries / earlier)
-        if len(stage) == 1:
-            self.stretch.chance = drawn.chance
-        ancestors = ancestry.ancestors(pool, len(route))
-        return _Attempt(stages.without_crowds(pool, len(route) - 1), ancestors, distance)
+    def _look_into(self, suspicion: Suspicion) -> Sliced[None]:
+        """Draws again from before an earlier close call."""
+        yield
+        effort, anchors = self.effort, self.anchors
+        most = effort.left / effort.budget / 2 if suspicion.certain else CLOSE_TO_A_LIMIT / 2
+        self.best, self.at_stake = self.best._replace(ancestors=suspicion.ancestors), 0
+        anchors.plan_crowd(suspicion.ancestors, self.best.pool.valid)
+        distance = max(self.stretch.index - suspicion.stretch.index, *self.tried) + 1
+        anchor = next((each for each in anchors.all if anchors.distance(each) >= distance), anchors.all[-1])
+        # Too small a crowd cannot earn a SAFE, but may find the violation.
+        for _ in range(2 * suspicion.certain):
+            anchors.crowd /= 1 + (anchors.cost(anchor) >= most)
+        if anchors.distance(anchor) not in self.tried and anchors.cost(anchor) < most:
+            yield from self._search(anchor, most)
 
     def _copies_count_once(self, pool: Pool) -> bool:
         """Whether the draw has to be made again from loosened copies."""
-        if self.loosen or pool.epoch.families is None:
+        if self.anchors.loosen or pool.epoch.families is None:
             return False
         if self.likeness == "parted" and pool.epoch.key % (4 if self.near else 16):
             return False
@@ -274,26 +196,52 @@ class Rewind:
         self.likeness = ancestry.likeness(self.effort.sampler, pool)
         if self.likeness == "alike in part" and count > self.effort.required / 2:
             self.likeness = None
-        self.loosen = self.likeness == "alike" and count < self.effort.required
-        return self.loosen
+        self.anchors.loosen = float(self.likeness == "alike" and count < self.effort.required)
+        return bool(self.anchors.loosen)
 
-    def _last_resort(self) -> Sliced[_Attempt]:
+    def _sparse_boldness(self) -> float:
+        """Bolder moves reach the record oftener, but blur the pool's shape, which matters near a limit."""
+        return 1.4 if self.near else 2.0
+
+    def _from_loosened_copies(self) -> Sliced[None]:
+        """For a record that pins down a hidden state before the latest noise has had time to move it."""
+        effort, anchors, stretch, best = self.effort, self.anchors, self.stretch, self.best
+        if (
+            anchors.loosen
+            or not isinstance(anchors.nearest, Pool)
+            or best.ancestors > best.pool.valid / 2 > 1
+        ):
+            return
+        # Loosened copies reach a little further than the model does, which must not hide a mismatch.
+        if not best.pool.count and not diagnosis.misses(effort.sampler, anchors.nearest, stretch)[1]:
+            return
+        learnt, crowd, tried = (stretch.aim, stretch.share, stretch.chance), anchors.crowd, self.tried
+        anchors.loosen, anchors.crowd, self.tried = self._sparse_boldness(), 0.0, set()
+        yield from method.choose(effort, anchors.origin(anchors.nearest), stretch, None, anchors.advanced)
+        if anchors.cost(anchors.nearest) < 0.25:
+            yield from self._search(anchors.nearest, 1 if self.near else CLOSE_TO_A_LIMIT)
+        if self.best is not best and self._suffices(self.best):
+            self.likeness = "sparse" if self.best.ancestors > 4 * best.ancestors else self.likeness
+        else:
+            stretch.aim, stretch.share, stretch.chance = learnt
+            self.best, anchors.loosen, anchors.crowd, self.tried = best, 0.0, crowd, tried
+
+    def _last_resort(self) -> Sliced[None]:
         """Copies that never part may have lost the true state. Before blaming the record, spread them."""
-        effort = self.effort
-        pools = [each for each in self.anchors if isinstance(each, Pool)]
-        pools = [each for each in pools if math.prod(s.share for s in self._after(each)[:-1]) > 0.02]
-        if not pools:
-            return _Attempt(self.advanced, 0.0, 1)
-        stretches = self._after(pools[-1])
-        epoch = Epoch(effort.key(), origins.loosened(effort.sampler, pools[-1], 3), (None,) * len(stretches))
-        drawn = yield from draw(effort, epoch, stretches, 1.5 * effort.required, effort.left, effort.required)
-        return _Attempt(drawn.pool, ancestry.ancestors(drawn.pool), 1)
+        effort, anchors = self.effort, self.anchors
+        pools = [each for each in anchors.all if isinstance(each, Pool)]
+        pools = [each for each in pools if math.prod(s.share for s in anchors.after(each)[:-1]) > 0.02]
+        if pools:
+            stretches, origin = (
+                anchors.after(pools[-1]),
+                origins.loosened(effort.sampler, pools[-1], 3, widen=True),
+            )
+            epoch = Epoch(effort.key(), origin, (None,) * len(stretches))
+            drawn = yield from draw(
+                effort, epoch, stretches, 1.5 * effort.required, effort.left, effort.required
+            )
+            self.best = Attempt(drawn.pool, ancestry.ancestors(drawn.pool), 1)
 
 
-def _at_stake_now(pool: Pool) -> float:
-    """The clearance that a SAFE for the latest stretch would rest on."""
-    return math.inf if not pool or hindsight.plainly_unsafe(pool.figures) else pool.clearance
-
-
-def _is_loosened(pool: Pool) -> bool:
-    return pool.epoch.origin is not None and origins.normal_count(pool.epoch.origin) > 0
+def _is_near(pool: Pool) -> bool:
+    return pool.count > 2 and pool.clearance < NEAR_DEVIATIONS

@@ -12,7 +12,9 @@ from posto_stream.monitor.immediate import RecordCheck
 from posto_stream.monitor.pools import Pool, Stretch
 from posto_stream.records import GAUSSIAN_REACH, ROUNDING, Interval, Record
 
-_NOISE_COST = {"uniform": 0.3, "choice": 1.0}
+# The nanoseconds to draw a value of each kind, and to make it from a given normal.
+_NOISE_COSTS = {"uniform": (0.3, 1.7), "choice": (1.0, 2.5), "normal": (1.5, 0.7)}
+_OTHER_NOISE_COSTS = (3.0, 2.0)
 
 
 class Sifted(Struct, frozen=True, gc=False):
@@ -32,7 +34,10 @@ class Sampler:
         simulator = self.simulator = Simulator(model, watcher=self.watcher)
         self.height, self.checks = simulator.height, simulator.checks
         self.table_rows = self.height + 2 + 2 * self.checks
-        self.step_cost = _step_cost(simulator)
+        costs = [_NOISE_COSTS.get(law.kind, _OTHER_NOISE_COSTS) for law in model.noise.values()]
+        self.step_cost, self.steered_cost = (
+            _step_cost(simulator) + sum(each[k] for each in costs) for k in (0, 1)
+        )
         self.noise_free = not (model.noise or model.transitions or model.dynamics)
         self._signal_rows = simulator.kernel.program.rows
         self._figure_count = sieve.CHECKS + self.checks * sieve.PER_CHECK
@@ -113,12 +118,11 @@ def standing_at(leg: Leg) -> Leg:
 
 
 def _step_cost(simulator: Simulator) -> float:
-    """Roughly the nanoseconds of one step of one trajectory, judged from the model alone."""
+    """Roughly the nanoseconds of one step of one trajectory, less its noise, judged from the model alone."""
     model = simulator.model
     if model.dynamics:
         return model.dynamics.cost
     cost = 0.3 + 0.02 * model.operations + 0.05 * len(model.states) + 3 * bool(model.transitions)
-    cost += sum(_NOISE_COST.get(law.kind, 3.0) for law in model.noise.values())
     cost += sum(1.5 * (value.op in STAGED) for value in simulator.kernel.program.graph.values)
     for network in model.networks.values():
         cost += sum(0.05 * layer.weights.size + 1 for layer in network.layers) if network.layers else 1000

@@ -7,9 +7,9 @@ from msgspec.structs import astuple, replace
 
 from posto_stream.monitor import diagnosis, forgetting, restarts, sieve
 from posto_stream.monitor.drawing import Breakdown
-from posto_stream.monitor.effort import Effort, Sliced, Spread, default_budget
+from posto_stream.monitor.effort import CLOSE_TO_A_LIMIT, Effort, Sliced, Spread, default_budget
 from posto_stream.monitor.pools import MEMORY, Pool, Stretch, joined
-from posto_stream.monitor.rewind import CLOSE_TO_A_LIMIT, Rewind
+from posto_stream.monitor.rewind import Rewind
 from posto_stream.monitor.sampler import Sampler, Sifted
 from posto_stream.monitor.sampling import Restart, Sampling, Step
 from posto_stream.monitor.settings import Settings
@@ -130,7 +130,7 @@ class Tracker:
         breakdown = Breakdown(pool.epoch, pool.stretches, sifted.broken_id) if sifted.broken_weight else None
         all_broke = sifted.broken_weight > 0.999 * before.figures[sieve.TOTAL]
         if pool.valid < self.required and not all_broke:
-            refill = yield from Rewind(effort, sampling, (*sampling.recent, stretch), pool).refill()
+            refill = yield from Rewind(effort, sampling, stretch, pool).refill()
             pool, sufficient, breakdown = refill.pool, refill.sufficient, breakdown or refill.breakdown
             rooted = pool.epoch.origin is sampling.origin
             sampling = replace(sampling, rooted=rooted, reach=refill.reach, likeness=refill.likeness)

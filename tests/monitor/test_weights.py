@@ -7,7 +7,7 @@ from scipy import stats
 from benchmarks.calibration import summarise, try_case
 from benchmarks.calibration_cases import draw_case
 from posto_stream.model.loading import model_from_dict
-from posto_stream.monitor import rewind
+from posto_stream.monitor import stages
 from posto_stream.monitor.monitor import Monitor
 from posto_stream.records import Record
 from tests.monitor.small_models import around, one_state
@@ -68,8 +68,8 @@ def test_a_rewind_in_stages_agrees_with_rejection(monkeypatch):
     }
     records = [Record(0, {"x": (-1, 1), "drift": (-0.5, 0.5)}), *(around(t, 0, 0.2) for t in range(1, 9))]
     records.append(Record(9, {"drift": (0.85, 9)}))
-    routes, split = [], rewind.stages.without_crowds
-    monkeypatch.setattr(rewind.stages, "without_crowds", lambda pool, n: routes.append(n) or split(pool, n))
+    routes, split = [], stages.without_crowds
+    monkeypatch.setattr(stages, "without_crowds", lambda pool, n: routes.append(n) or split(pool, n))
     monitors = last_monitors(model_from_dict(data), records)
     assert max(routes) > 1
     # The records of x say nothing of the drift, so the reference needs only the first and the last.
