@@ -25,6 +25,8 @@ ALONE_SECONDS = 0.02
 STALL_SECONDS = 0.1
 """A slice that takes longer, to compile code or in users' Python, leaves the other jobs to a new thread."""
 MAX_THREADS = 8
+RUN = 16
+"""When more streams than this have a backlog, each does this many jobs in a row, while its pool is cached."""
 
 Answered = Callable[[Any, Job, Result], None]
 """Hears of each lane's jobs in order, on the loop, once the job has left the lane."""
@@ -131,7 +133,8 @@ class LocalSampler:
     def _finish(self, lane: Lane, result: Result) -> None:
         job = lane.jobs.popleft()
         if lane.jobs:
-            self._ready.append(lane)
+            stays = len(self._ready) > RUN and job.number % RUN
+            (self._ready.appendleft if stays else self._ready.append)(lane)
         self._answered(lane, job, result)
 
     def _schedule(self) -> None:
