@@ -126,6 +126,6 @@ def _step_cost(simulator: Simulator) -> float:
     cost += sum(1.5 * (value.op in STAGED) for value in simulator.kernel.program.graph.values)
     for network in model.networks.values():
         cost += sum(0.05 * layer.weights.size + 1 for layer in network.layers) if network.layers else 1000
-    if simulator.watcher:
-        cost += len(simulator.watcher.probes) + 0.02 * len(simulator.watcher.memory)
+    if watcher := simulator.watcher:
+        cost += 0.4 * len(watcher.probes) + 0.013 * (len(watcher.program) + len(watcher.memory))
     return cost
