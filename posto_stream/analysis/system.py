@@ -29,6 +29,7 @@ from posto_stream.model.model import Model
 from posto_stream.model.networks import Network, load_network
 from posto_stream.model.python_dynamics import dynamics_of
 from posto_stream.monitor.settings import Settings
+from posto_stream.publish.status import status
 
 if TYPE_CHECKING:
     from posto_stream.model.simulator import Simulator
@@ -80,7 +81,7 @@ class System:
         self.mode = checked_mode(model_path, mode) if model_path else mode
         self._network = self._loaded = None
         if model_path and self.mode == "ann":
-            self._network = load_network(model_path)
+            self._network = load_network(Path(model_path))
         elif model_path:
             self._loaded = load_model(model_path, states=states, constraints=constraints)
             self.state_names = self._loaded.states
@@ -111,7 +112,8 @@ class System:
 
     def behaviour(self, init_set: Any, T: int) -> Behaviour:
         """Plot random trajectories from `init_set`, a [low, high] for each state."""
-        result = show_behaviour(self.as_model(), init_set, T, self._images, self._next_seed())
+        with status("Simulating") as say:
+            result = show_behaviour(self.as_model(), init_set, T, self._images, self._next_seed(), say)
         _print(result.lines())
         return result
 
@@ -119,8 +121,9 @@ class System:
 
     def generateLog(self, init_set: Any, T: int, prob: float, dtlog: float) -> GeneratedLog:
         """Log `prob` percent of the steps of one run, each state ± `dtlog`. Each call makes a new run."""
-        path = Path(self.log_path)
-        result = make_log(self.as_model(), init_set, T, prob, dtlog, path, self._images, self._next_seed())
+        model, path = self.as_model(), Path(self.log_path)
+        with status("Simulating") as say:
+            result = make_log(model, init_set, T, prob, dtlog, path, self._images, self._next_seed(), say)
         _print(result.lines())
         return result
 
@@ -128,7 +131,8 @@ class System:
         """The verdict event for the whole log; its `verdict` is "SAFE", "UNSAFE" or "UNKNOWN"."""
         model, path = self.as_model(), Path(self.log_path)
         settings = Settings(confidence=self.confidence)
-        findings = check_log(model, read_whole_log(path, model), self.seed, settings, self.plots)
+        with status("Sampling") as say:
+            findings = check_log(model, read_whole_log(path, model), self.seed, settings, self.plots, say)
         _print(findings.lines())
         if self._images:
             _print(saved_lines(save_findings(findings, self._images, path.stem)))

@@ -68,8 +68,9 @@ def command(
         try:
             with posto_options.working("Drawing") as say:
                 saved = save_findings(findings, out or log.parent / "img", log.stem, not no_plots, say)
-            for line in saved_lines(saved):
-                click.echo(printable(line), err=as_json)
         except OSError as error:  # a read-only folder must not hide the verdict
             click.echo(printable(f"Warning: not saved ({error}); choose a folder with --out"), err=True)
+        else:
+            for line in saved_lines(saved):
+                click.echo(printable(line), err=as_json)
     return EXIT_STATUS[findings.verdict.verdict]

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import click
 
 from posto_stream.cli.options import FILE, print_json
 from posto_stream.errors import printable
+from posto_stream.publish.status import status
 
 if TYPE_CHECKING:
     from posto_stream.ingest.mapping import MappingConfig
@@ -62,16 +63,8 @@ def mapping_in(config: Path | None) -> "MappingConfig | None":
 @contextmanager
 def working(task: str) -> Iterator[Callable[[str], None]]:
     """Yields a way to show progress on a terminal. What a Python model prints stays out of the results."""
-    with ExitStack() as stack:
-        stack.enter_context(redirect_stdout(sys.stderr))
-        if not sys.stderr.isatty():
-            yield lambda text: None
-            return
-        from rich.console import Console
-        from rich.text import Text
-
-        status = stack.enter_context(Console(stderr=True).status(task))
-        yield lambda text: status.update(Text(printable(text)))
+    with redirect_stdout(sys.stderr), status(task) as say:
+        yield say
 
 
 def report(result: Any, lines: list[str], as_json: bool) -> None:

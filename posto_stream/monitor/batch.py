@@ -104,8 +104,8 @@ def exact_evidence(
     pool = drawn.pool
 
     ledger = Ledger([Account() for _ in range(sampler.checks)])
-    for alarm in log.alarms:
-        ledger.accounts[0].cause = graver(ledger.accounts[0].cause, alarm.cause)
+    for each in log.alarms:
+        ledger.accounts[0].cause = graver(ledger.accounts[0].cause, each.cause)
     counterexample = None
     for check, account in enumerate(ledger.accounts):
         if pool.figure(check, sieve.UNSAFE_EVER):

@@ -116,8 +116,8 @@ def _weighed(log: Log, seed: int, settings: Settings, progress: Progress | None)
 
 def _standing(verdict: Verdict) -> tuple[int, ...]:
     """Which of two verdicts on one log to report. Running out of budget takes nothing from an earned SAFE."""
-    violations = sum(each.verdict == "UNSAFE" for each in (verdict, *(verdict.properties or {}).values()))
-    return violations, verdict.cause == "numeric", verdict.verdict == "SAFE", verdict.exact
+    outcomes = [verdict.verdict, *(each.verdict for each in (verdict.properties or {}).values())]
+    return outcomes.count("UNSAFE"), verdict.cause == "numeric", verdict.verdict == "SAFE", verdict.exact
 
 
 def _streamed_thoroughly(

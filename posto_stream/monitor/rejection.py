@@ -72,7 +72,8 @@ class BlindTries:
             # A round costs little besides its tries, so aim short while the share is unsure, then just past.
             missing = target - valid
             hoped = valid + 1.5 * math.sqrt(valid) * (missing > valid) + 1
-            wanted = min(tries * (missing + math.sqrt(abs(missing))) / hoped, (limit - spent) / try_cost + 1)
+            growth = min((missing + math.sqrt(abs(missing))) / hoped, 4 + 4 * valid)
+            wanted = min(tries * growth, (limit - spent) / try_cost + 1)
         if valid < least:
             return None
         pool = levelled(culled(joined([batch.pool for batch in batches if batch.pool])))
