@@ -81,6 +81,11 @@ def _lines(inference: "Inference", model: "Model") -> list[str]:
             f"NOTHING FITS ({how})",
             f"  first unexplained record: t={figure(failed.t)}",
             f"  {failed.detail}",
+            *(
+                []
+                if failed.scarce_from is None
+                else [f"  hardly any trajectory passed t={failed.scarce_from}"]
+            ),
         ]
     if inference.exact:
         how = f"exact: {inference.fitting:,} of {inference.combinations:,} combinations of parameters fit"

@@ -1,3 +1,4 @@
+import dataclasses
 from itertools import product
 
 import numpy as np
@@ -112,3 +113,13 @@ def test_a_log_that_cannot_be_run_is_refused():
     ):
         with pytest.raises(InputError, match=words):
             infer(model, records)
+
+
+def test_a_wrong_noisy_model_is_told_from_a_right_one():
+    cooling, records = load_model(CONFIGS / "cooling.json"), list(read_log(CONFIGS / "cooling.jsonl"))
+    found = infer(cooling, records, samples=500).inference.parameters
+    assert found["rate"][0] < 0.04 < found["rate"][1] and found["room"][0] < 21 < found["room"][1]
+    warm = dataclasses.replace(cooling, parameters={**cooling.parameters, "room": (25, 40)})
+    failed = infer(warm, records, samples=500).inference
+    # The readings fall below 25 at about t=75.
+    assert failed.consistent is False and 20 <= failed.first_unexplained.t <= 75

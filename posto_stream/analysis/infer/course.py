@@ -29,6 +29,7 @@ class Unexplained(Message, frozen=True):
     cause: str  # mismatch; or else the search fell short, and the record may yet have an explanation
     detail: str
     mismatch: dict[str, Miss] | None = None
+    scarce_from: int | float | None = None  # an earlier record that hardly any trajectory passed
 
 
 class Arrival(NamedTuple):

@@ -24,6 +24,7 @@ from posto_stream.records import Interval, Record
 
 _MOST_VALUES, _BINS = 200, 30
 _SECOND_TRY = 6  # times the draws, before a record is blamed
+_FEW = 200
 
 
 class Spread(Message, frozen=True):
@@ -103,10 +104,20 @@ def infer(
 def _drawn(course: Course, count: int, seed: int, progress: Progress) -> Draws | Unexplained:
     draws = by_rejection(course, count, derive(seed, "infer"), 0.05 if course.sampler.noise_free else 1)
     found = draws or by_resampling(course, max(count, 500), derive(seed, "first try"), progress)
-    if isinstance(found, Unexplained) and found.cause in ("mismatch", "budget"):
-        second = by_resampling(course, _SECOND_TRY * max(count, 500), derive(seed, "second try"), progress)
-        return second if isinstance(second, Draws) or second.t >= found.t else found
-    return found
+    if isinstance(found, Draws) or not _doubtful(found):
+        return found
+    # More draws cure a mismatch that was bad luck, and fewer can be taken through on the budget.
+    count = _SECOND_TRY * max(count, 500) if found.cause == "mismatch" else _FEW
+    second = by_resampling(course, count, derive(seed, "second try"), progress)
+    further = isinstance(second, Draws) or (second.t, second.cause == "mismatch") > (found.t, False)
+    return second if further else found
+
+
+def _doubtful(failed: Unexplained) -> bool:
+    """Not a record that lies further from the trajectories than they are spread, or after they died out."""
+    spreads = ((miss.reached[1] - miss.reached[0], miss.by) for miss in (failed.mismatch or {}).values())
+    far = any(0 < spread < by for spread, by in spreads)
+    return failed.cause in ("mismatch", "budget") and failed.scarce_from is None and not far
 
 
 def _enumerated(course: Course, every: Enumeration) -> Findings:
