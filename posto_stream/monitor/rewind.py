@@ -23,6 +23,7 @@ from posto_stream.monitor.sampling import Sampling
 _AIM_BELOW = 0.15
 _HOPELESSLY_THIN = 10
 _PARTING_STEPS = 8
+_BOLD = 2.0
 
 
 class Refill(NamedTuple):
@@ -46,7 +47,11 @@ class Rewind:
         self.close_calls = hindsight.close_calls_in(unsettled) if self.near else []
         self.at_stake = min([each.clearance for each in self.close_calls], default=math.inf)
         alike = effort.sampler.noise_free or self.likeness in ("alike", "alike in part")
-        anchors.loosen = self._sparse_boldness() if self.likeness == "sparse" else float(alike)
+        # Moving copies blurs what a record says of the stretches before it, which matters only near a limit.
+        self.may_blur = min([each.clearance for each in unsettled[-8:]]) > VERY_NEAR_DEVIATIONS
+        if self.likeness == "sparse" and not (self.may_blur and stretch.steps <= anchors.recent[-2].steps):
+            self.likeness = None
+        anchors.loosen = _BOLD if self.likeness == "sparse" else float(alike)
         anchors.generous = self.near
         self.best = Attempt(advanced, 0.0, 1)
         self.tried: set[int] = set()  # distances
@@ -70,7 +75,7 @@ class Rewind:
 
     def _for_the_latest_stretch(self) -> Sliced[None]:
         """Remedies in the order of their cost, or near a limit in the order of their exactness."""
-        effort, anchors, stretch = self.effort, self.anchors, self.stretch
+        effort, anchors, stretch, previous = self.effort, self.anchors, self.stretch, self.sampling.ring[-1]
         # Blind tries are unweighted, and so are kept while they are cheap.
         if stretch.share <= _AIM_BELOW and anchors.cost(anchors.nearest) >= ROUTINE:
             origin = anchors.origin(anchors.nearest)
@@ -81,16 +86,18 @@ class Rewind:
         if self._is_ample(self.best):
             return
         if self.best.pool.valid < effort.required:
-            yield from method.reconsider(
-                effort, anchors.origin(anchors.nearest), stretch, self.sampling.ring[-1]
-            )
+            yield from method.reconsider(effort, anchors.origin(anchors.nearest), stretch, previous)
             if anchors.cost(anchors.nearest) < 1 or self.best.pool.valid < _HOPELESSLY_THIN:
                 yield from self._search(anchors.nearest, CLOSE_TO_A_LIMIT)
-        if not self.near and not self._suffices(self.best):
-            yield from self._from_loosened_copies()
+        # A record beyond the model's reach must not be reached by copies that were moved towards it.
+        within_reach = self.best.pool.count or diagnosis.misses(effort.sampler, previous, stretch)[1]
+        if within_reach and self.may_blur:
+            yield from self._from_loosened_copies(_BOLD)
+        if within_reach and not self.best.pool.count:
+            anchors.plan_crowd(1, effort.required)
         yield from self._search(self._further_back(self.best.distance, 1), 1)
-        if self.near and not self._suffices(self.best):
-            yield from self._from_loosened_copies()
+        for boldness in (1, _BOLD) if within_reach and not self.may_blur else ():
+            yield from self._from_loosened_copies(boldness)
         if not self.best.pool.count and anchors.loosen:
             yield from self._last_resort()
 
@@ -112,7 +119,7 @@ class Rewind:
                 self.best = latest
             if latest.pool.valid > 2 * latest.ancestors > 0:
                 anchors.plan_crowd(latest.ancestors, latest.pool.valid)
-            anchor, limit = self._further_back(latest.distance, most), 1
+            anchor, limit = self._further_back(latest.distance, most), 2 * most
 
     def _is_ample(self, attempt: Attempt, clearance: float = 0) -> bool:
         enough = attempt.pool.valid >= self.effort.required
@@ -199,24 +206,16 @@ class Rewind:
         self.anchors.loosen = float(self.likeness == "alike" and count < self.effort.required)
         return bool(self.anchors.loosen)
 
-    def _sparse_boldness(self) -> float:
-        """Bolder moves reach the record oftener, but blur the pool's shape, which matters near a limit."""
-        return 1.4 if self.near else 2.0
-
-    def _from_loosened_copies(self) -> Sliced[None]:
+    def _from_loosened_copies(self, boldness: float) -> Sliced[None]:
         """For a record that pins down a hidden state before the latest noise has had time to move it."""
         effort, anchors, stretch, best = self.effort, self.anchors, self.stretch, self.best
-        if (
-            anchors.loosen
-            or not isinstance(anchors.nearest, Pool)
-            or best.ancestors > best.pool.valid / 2 > 1
-        ):
-            return
-        # Loosened copies reach a little further than the model does, which must not hide a mismatch.
-        if not best.pool.count and not diagnosis.misses(effort.sampler, anchors.nearest, stretch)[1]:
+        rare_noise = best.ancestors > best.pool.valid / 2 > 1
+        # With a handful of ancestors, a state that no noise has reached yet would pass for a mode.
+        varied = self._suffices(best) and best.ancestors > 3 * _HOPELESSLY_THIN
+        if varied or rare_noise or anchors.loosen or not isinstance(anchors.nearest, Pool):
             return
         learnt, crowd, tried = (stretch.aim, stretch.share, stretch.chance), anchors.crowd, self.tried
-        anchors.loosen, anchors.crowd, self.tried = self._sparse_boldness(), 0.0, set()
+        anchors.loosen, anchors.crowd, self.tried = boldness, 0.0, set()
         yield from method.choose(effort, anchors.origin(anchors.nearest), stretch, None, anchors.advanced)
         if anchors.cost(anchors.nearest) < 0.25:
             yield from self._search(anchors.nearest, 1 if self.near else CLOSE_TO_A_LIMIT)
