@@ -72,11 +72,11 @@ def throughput(folder: Path, parts: list[list[bytes]], *arguments: object) -> tu
 
 def thousand_streams(folder: Path) -> Iterator[Figure]:
     """A young stream costs more: it is still sampled from its first record, and its memory is new."""
-    payloads = fleet_payloads(1000, 150)
-    (young, settled), megabytes = throughput(folder, [payloads[:100_000], payloads[100_000:]])
-    (single,), _ = throughput(folder, [fleet_payloads(1, 50_000)])
+    payloads = fleet_payloads(1000, 350)
+    (young, settled), megabytes = throughput(folder, [payloads[:250_000], payloads[250_000:]])
+    (single,), _ = throughput(folder, [fleet_payloads(1, 100_000)])
     work = "1,000 Jet streams in one process"
-    yield Figure(f"{work}: their first 100 records", young, single, "records/s", "one stream")
+    yield Figure(f"{work}: their first 250 records", young, single, "records/s", "one stream")
     yield Figure(f"{work}: after those", settled, single, "records/s", "one stream", at_least=0.7)
     yield Figure("Memory for each of them", megabytes / 1000, 4, "MB", "the allowance", at_most=1)
 

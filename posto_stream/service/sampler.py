@@ -107,7 +107,8 @@ class LocalSampler:
             except StopIteration as done:
                 self._finish(lane, done.value)
             else:
-                favoured = len(lane.jobs) == 1  # a stream with a backlog gets no favours
+                # A flood gets no favours. When a whole fleet is behind, there is nothing better to do.
+                favoured = len(lane.jobs) == 1 or len(self._ready) > RUN
                 self._long.put((lane, slices, LEND_SECONDS * favoured))
                 if favoured:
                     self._await_briefly(lane)
@@ -174,6 +175,7 @@ class LocalSampler:
         self._ready.extend(self._parked.pop(model))
         if not self._parked:
             gc.freeze()  # a full collection of numba's objects would stall the loop for a tenth of a second
+            gc.set_threshold(5_000, 10, 200)  # and of a fleet's, which hold no cycles, for longer still
             self.warm_since = monotonic()
 
     def _add_thread(self) -> None:
