@@ -84,9 +84,9 @@ def check_steps(run: Run) -> None:
         return
     take = _jump if run.model.transitions else _step
     for index, t in enumerate(run.times):
-        for name, values in run.inputs.items():
-            if values[index] != (logged := run.logged_inputs[name][index]):
-                raise Rejected(t, f"the input {name} is {values[index]!r}, but the log has {logged!r}")
+        for name, held in run.inputs.items():
+            if held[index] != (logged := run.logged_inputs[name][index]):
+                raise Rejected(t, f"the input {name} is {held[index]!r}, but the log has {logged!r}")
         if index < len(run.times) - 1:
             _check_noise(run, index)
             values = run.values(index) | ({} if run.model.transitions else run.noise(index))

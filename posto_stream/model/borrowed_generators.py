@@ -50,7 +50,7 @@ class Borrowed:
         elif not isinstance(self.source, np.random.Generator):
             self.source.seed((seed ^ seed >> 32) & 0xFFFFFFFF)  # a longer seed takes five times as long
         elif type(bits := self.source.bit_generator) is np.random.PCG64:
-            words = {"state": seed * _PCG_MULTIPLIER % 2**128, "inc": 2 * seed + 1}
+            words: Any = {"state": seed * _PCG_MULTIPLIER % 2**128, "inc": 2 * seed + 1}
             bits.state = {"bit_generator": "PCG64", "state": words, "has_uint32": 0, "uinteger": 0}
         else:
             bits.state = type(bits)(seed).state

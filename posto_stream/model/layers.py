@@ -122,7 +122,7 @@ def _add(stack: _Stack, layer: SavedLayer, keras_2: bool) -> None:
         case "ReLU" if not config["threshold"] and not config["negative_slope"]:
             stack.activate("capped_relu", config["max_value"])
         case "LeakyReLU":
-            stack.activate("leaky_relu", config.get("negative_slope", config.get("alpha")))
+            stack.activate("leaky_relu", config["negative_slope" if "negative_slope" in config else "alpha"])
         case "ELU":
             stack.activate("elu", config["alpha"])
         case "Softmax":

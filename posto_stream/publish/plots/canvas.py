@@ -58,10 +58,12 @@ def tidy(axes: Any) -> None:
 
 def legend_below(figure: Figure) -> None:
     """One legend for all axes, with each label once."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     columns = len(entries) if len(entries) < 5 else (len(entries) + 1) // 2
     if entries:
-        figure.legend(entries.values(), entries, loc="lower center", ncols=columns, frameon=False, fontsize=9)
+        figure.legend(
+            [*entries.values()], [*entries], loc="lower center", ncols=columns, frameon=False, fontsize=9
+        )
