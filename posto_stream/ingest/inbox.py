@@ -19,6 +19,8 @@ class Delivery(Struct, gc=False):
     retained: bool = False
     acknowledge: Callable[[], None] | None = None  # to be called once the message is safely handled
     line: int = 0  # in a file
+    packet_id: int = 0  # of an MQTT message that awaits acknowledgement
+    redelivered: bool = False
 
 
 class Inbox:

@@ -102,7 +102,9 @@ class MqttSource:
             self.send_acknowledgements()
             return
         stream = matched_stream(self._pattern, topic)
-        self._inbox.put(Delivery(payload, topic, stream, bool(message.retain), receipt))
+        self._inbox.put(
+            Delivery(payload, topic, stream, bool(message.retain), receipt, 0, message.mid, bool(message.dup))
+        )
         if self._inbox.full and self._subscription:
             self._subscription.pause()
 

@@ -29,6 +29,8 @@ async def feed_source(service: Service, source: Source) -> None:
         arrival = time()
         pipeline.overflowing = pipeline.overflowing and pipeline.queued >= pipeline.brim
         for delivery in batch:
+            if delivery.packet_id and service.receipts.repeats(delivery):
+                continue
             try:
                 items = pipeline.intake.accept(
                     delivery.payload,

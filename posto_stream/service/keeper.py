@@ -24,6 +24,7 @@ from posto_stream.records import Record
 from posto_stream.service.jobs import Job, Result
 from posto_stream.service.outlets import STUCK_SECONDS, Outlet
 from posto_stream.service.pipeline import Pipeline, Stream
+from posto_stream.service.receipts import Receipts
 from posto_stream.service.store import FORMAT, Changes, Checkpoint, Saved, StorageError, Store
 
 SETTLE_SECONDS = 0.25
@@ -56,9 +57,11 @@ class Keeper:
         self._changed = asyncio.Event()
         self._failed_at: float | None = None
 
-    async def open(self) -> str:
+    async def open(self, receipts: Receipts) -> str:
         """Read the folder, and return the name for MQTT sessions."""
-        self._saved, self._undelivered = await self._on_disk(self._store.load)
+        self._saved, self._undelivered, received = await self._on_disk(self._store.load)
+        receipts.add(received)
+        receipts.observe = lambda receipt: self._changes.receipts.append(receipt)
         return await self._on_disk(self._store.client_id)
 
     async def resume(self) -> None:

@@ -24,6 +24,7 @@ from posto_stream.service.counterexamples import CounterexampleSaver
 from posto_stream.service.keeper import Keeper
 from posto_stream.service.outlets import Outlet
 from posto_stream.service.pipeline import Pipeline
+from posto_stream.service.receipts import Receipts
 from posto_stream.service.upkeep import Upkeep
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Service:
         self.interrupted = False
         self.pipeline = Pipeline(config, in_order)
         self.upkeep = Upkeep(self.pipeline, config)
+        self.receipts = Receipts()
         self.sources: list[Source] = []
         self.outlets: list[Outlet] = []
         self.keeper: Keeper | None = None
@@ -99,7 +101,7 @@ class Service:
         if config.state:
             self.keeper = Keeper(Path(config.state), pipeline, self.outlets)
             stack.push_async_callback(self.keeper.close)
-            client_id = await self.keeper.open()
+            client_id = await self.keeper.open(self.receipts)
             source_options = replace(
                 source_options, mqtt=replace(config.mqtt, client_id=config.mqtt.client_id or client_id)
             )

@@ -19,6 +19,7 @@ from msgspec import Struct
 from posto_stream.errors import InputError
 from posto_stream.events import Status
 from posto_stream.records import Record
+from posto_stream.service.receipts import REMEMBERED
 
 FORMAT = 1
 JOURNAL_PAGES = 262_144  # of 4 kB
@@ -32,6 +33,7 @@ CREATE TABLE IF NOT EXISTS journal (stream, number, task, shed DEFAULT 0, PRIMAR
     WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS streams (stream PRIMARY KEY, fingerprint, intake, notes, published DEFAULT 0);
 CREATE TABLE IF NOT EXISTS undelivered (sink, stream, type, payload);
+CREATE TABLE IF NOT EXISTS receipts (receipt);
 PRAGMA user_version = {FORMAT};
 """
 
@@ -64,6 +66,7 @@ class Saved(Struct):
 class Contents(NamedTuple):
     streams: list[Saved]
     undelivered: list[tuple[str, str, str, bytes]]
+    receipts: list[int]
 
 
 class Changes(Struct):
@@ -73,6 +76,7 @@ class Changes(Struct):
     shed: list[tuple[str, int]] = []
     streams: list[tuple[str, str, bytes, bytes]] = []  # name, model's fingerprint, intake, notes
     incidents: list[bytes] = []
+    receipts: list[int] = []
 
 
 def file_name(stream: str) -> str:
@@ -114,19 +118,19 @@ class Store:
                 raise InputError(f"{self.folder}: another posto-stream is using this state folder") from None
             if not error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
                 raise InputError(f"{self.folder}: cannot use the state folder: {error}") from None
-            contents = Contents([], [])
+            contents = Contents([], [], [])
         except (sqlite3.DatabaseError, msgspec.DecodeError, TypeError, InputError) as error:
             self._set_journal_aside(error)
             contents = self._read_journal()
         except OSError as error:
             if error.errno not in DISK_FULL:
                 raise
-            contents = Contents([], [])
+            contents = Contents([], [], [])
         streams = {saved.stream: saved for saved in contents.streams}
         for checkpoint in self._read_checkpoints():
             saved = streams.setdefault(checkpoint.stream, Saved(checkpoint.stream, checkpoint.fingerprint))
             saved.checkpoint = checkpoint
-        return Contents(list(streams.values()), contents.undelivered)
+        return contents._replace(streams=list(streams.values()))
 
     def client_id(self) -> str:
         """A name under which a broker keeps our session from one run to the next."""
@@ -148,6 +152,7 @@ class Store:
         with self._open() as database:
             database.executemany("INSERT OR REPLACE INTO journal VALUES (?, ?, ?, 0)", rows)
             database.executemany("UPDATE journal SET shed = 1 WHERE stream = ? AND number = ?", changes.shed)
+            database.executemany("INSERT INTO receipts VALUES (?)", zip(changes.receipts))
             database.executemany(
                 "INSERT INTO streams VALUES (?, ?, ?, ?, 0) ON CONFLICT (stream) DO UPDATE SET "
                 "fingerprint = excluded.fingerprint, intake = excluded.intake, notes = excluded.notes",
@@ -167,6 +172,9 @@ class Store:
             database.executemany(
                 "UPDATE streams SET published = ? WHERE stream = ?",
                 [(n, name) for name, n in published.items()],
+            )
+            database.execute(
+                "DELETE FROM receipts WHERE rowid <= (SELECT max(rowid) FROM receipts) - ?", (REMEMBERED,)
             )
             if undelivered is not None:
                 database.execute("DELETE FROM undelivered")
@@ -222,7 +230,8 @@ class Store:
             if task := entry.record or entry.status:
                 streams.setdefault(stream, Saved(stream)).journal.append((number, task, bool(shed)))
         undelivered = database.execute("SELECT * FROM undelivered ORDER BY rowid").fetchall()
-        return Contents(list(streams.values()), undelivered)
+        receipts = [receipt for (receipt,) in database.execute("SELECT * FROM receipts ORDER BY rowid")]
+        return Contents(list(streams.values()), undelivered, receipts)
 
     def _set_journal_aside(self, error: Exception) -> None:
         self.close()

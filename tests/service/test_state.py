@@ -5,12 +5,13 @@ import signal
 import subprocess
 
 import pytest
+from paho.mqtt import client as paho
 
 from benchmarks.workloads import jet_log
 from posto_stream import InputError, Monitor, load_model
 from posto_stream.ingest.payloads import parse_record
 from posto_stream.service.store import Changes, Store
-from tests.servers import Broker, eventually, publish, wait_until
+from tests.servers import Broker, Mosquitto, eventually, needs_mosquitto, publish, wait_until
 from tests.service.running import Process, jet_model, jet_payloads, service_inside, step_of, unsafe_payload
 from tests.transports import in_event_loop
 
@@ -61,6 +62,24 @@ async def test_an_alarm_that_a_crash_kept_from_the_sinks_goes_out_after_it(tmp_p
     async with service_inside(tmp_path, state=str(store.folder), sinks=[str(file)]):
         await eventually(lambda: '"type":"verdict"' in file.read_text(), 80)
     assert json.loads(file.read_text().splitlines()[0]).items() >= {"type": "alarm", "t": 7}.items()
+
+
+@needs_mosquitto
+@in_event_loop
+async def test_messages_whose_acknowledgements_were_lost_count_once(tmp_path, monkeypatch):
+    payloads = jet_payloads(1501)
+    with Mosquitto(tmp_path) as broker:
+        keys = {"state": str(tmp_path / "state"), "sources": [broker.url("in")]}
+        with monkeypatch.context() as patch:
+            patch.setattr(paho.Client, "ack", lambda *_: None)
+            async with service_inside(tmp_path, **keys) as live:
+                await eventually(lambda: live.service.sources[0].ready)
+                await asyncio.to_thread(publish, broker, "in", payloads[:-1])
+                await eventually(lambda: live.pipeline.records == 1500, 80)
+        publish(broker, "in", payloads[-1:])
+        async with service_inside(tmp_path, **keys) as live:
+            await eventually(lambda: live.of("verdict"))
+    assert [(each["t"], each["verdict"]) for each in live.of("verdict")] == [(step_of(payloads[-1]), "SAFE")]
 
 
 @in_event_loop
