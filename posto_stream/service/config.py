@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from posto_stream.errors import InputError, located
 from posto_stream.ingest.mapping import MappingConfig
@@ -91,7 +91,13 @@ class Config(MappingConfig, frozen=True, forbid_unknown_fields=True, kw_only=Tru
             given["monitor"] = replace(self.monitor, **settings)
         if "workers" in given or "scheduler" in given:
             given = {"workers": None, "scheduler": None} | given
+        if isinstance(self, FileConfig) and given.keys() & {"model", "states", "constraints", "seed"}:
+            given["file"] = None
         return replace(self, **given)
+
+
+class FileConfig(Config, frozen=True, kw_only=True):
+    file: str | None  # to name in errors about the models, unless flags have a part in those
 
 
 def load_config(path: Path | None) -> Config:
@@ -111,7 +117,7 @@ def load_config(path: Path | None) -> Config:
         except ValueError as error:
             hint = "; give a model with --model" if path.suffix.lower() == ".json" else ""
             raise InputError(f"not TOML: {error}{hint}") from None
-        return _inside(convert(data, Config), path.parent)
+        return FileConfig(**asdict(_inside(convert(data, Config), path.parent)), file=str(path))
 
 
 def parse_address(text: str, what: str) -> tuple[str, int]:

@@ -1,5 +1,6 @@
 """Which model and timeout each stream gets."""
 
+from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from posto_stream.ingest.intake import check_mapping
 from posto_stream.ingest.payloads import Rejected
 from posto_stream.model.loading import load_model
 from posto_stream.model.model import Model
-from posto_stream.service.config import Config, StreamRule
+from posto_stream.service.config import Config, FileConfig, StreamRule
 from posto_stream.service.jobs import Recipe
 
 
@@ -27,13 +28,15 @@ class Rules:
         if not -(2**63) <= config.seed < 2**64:  # a checkpoint could not hold it
             raise InputError("the seed must fit in 64 bits")
         self._profiles: list[Profile] = []
-        for index, rule in enumerate(config.streams):
-            with located(f"streams[{index}]"):
-                self._add(rule, config)
-        if model:
-            self._profiles.append(Profile("*", len(self._profiles), model, config.stale_after))
-        elif config.model or not config.streams:
-            self._add(StreamRule("*"), config)
+        file = config.file if isinstance(config, FileConfig) else None
+        with located(file) if file else nullcontext():
+            for index, rule in enumerate(config.streams):
+                with located(f"streams[{index}]"):
+                    self._add(rule, config)
+            if model:
+                self._profiles.append(Profile("*", len(self._profiles), model, config.stale_after))
+            elif config.model or not config.streams:
+                self._add(StreamRule("*"), config)
         self.recipe = Recipe(tuple(each.model for each in self._profiles), config.seed, config.monitor)
 
     def profile_for(self, stream: str) -> Profile:

@@ -70,6 +70,14 @@ def test_a_bad_line_ends_a_replay_but_not_a_run(cli, tmp_path):
     assert len(of(live.json, "verdict")) == 2 and "line 2" in of(live.json, "reject")[0]["detail"]
 
 
+def test_a_bad_constraint_is_blamed_on_the_file_or_the_flag_that_has_it(cli, tmp_path):
+    (config := tmp_path / "run.toml").write_text(f'model = "{jet_model(tmp_path)}"\nconstraints = "z <= 1"')
+    assert "run.toml: constraints: " in cli("run", config, "--source", "-").err
+    assert cli("run", config, "--source", "-", "--constraints", "q <= 1").err.startswith(
+        "Error: constraints: "
+    )
+
+
 def test_no_records_are_never_safe(cli, tmp_path):
     (log := tmp_path / "empty.lg").touch()
     assert cli("replay", log, "--model", jet_model(tmp_path)).status == 2
