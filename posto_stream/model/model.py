@@ -184,7 +184,10 @@ class Model:
         found = {}
         for name, reading in zip(self.states, state, strict=False) if by_position else state.items():  # type: ignore[union-attr]
             try:
-                low, high = reading if hasattr(reading, "__len__") else (reading, reading)  # type: ignore[misc]
+                pair: Any = (
+                    reading if type(reading) is tuple or hasattr(reading, "__len__") else (reading, reading)
+                )
+                low, high = pair
                 low, high = float(low), float(high)
             except (TypeError, ValueError):
                 raise InputError(f"at t={t}, {name} is neither a number nor [low, high]") from None
@@ -198,7 +201,7 @@ class Model:
                 raise InputError(
                     f"at t={t}, {name} is [{low}, {high}], not a finite interval from low to high"
                 )
-        for name, value in (record.inputs or {}).items():
+        for name, value in record.inputs.items() if record.inputs else ():
             if name not in self.inputs:
                 raise InputError(f"at t={t}, the model has no input {name!r}{suggestion(name, self.inputs)}")
             if not abs(value) < 1e300:

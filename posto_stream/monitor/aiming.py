@@ -23,9 +23,9 @@ Starts = Callable[[Array, Array], Array]
 """The start rows of some of a batch's columns, given the normals that move the start."""
 
 MAX_NORMALS = 20_000
-CHUNK_CELLS = 100_000  # normals at a time, to stay in the second-level cache
+CHUNK_CELLS = 150_000  # normals at a time, to stay in the second-level cache
 
-_ROUNDS, _REFITS = 16, (2, 5, 7, 9, 10, 11, 12, 13, 14)  # a refit costs a round for each reading
+_ROUNDS, _REFITS = 16, (1, 4, 6, 8, 10, 11, 12, 13, 14)  # a refit costs a round for each reading
 _NUDGE = 1e-5
 _GAUSSIAN_BOX = 2.2  # deviations: the flat box that best serves as a proposal for a Gaussian error
 
@@ -66,6 +66,7 @@ def plan(
             np.nan_to_num(found[:, :, 0] - found[:, :, 1], posinf=0, neginf=0).mean(axis=1) / 2
         )
         resting.append(np.abs(found).max(axis=(1, 2, 3)))
+        usual = np.nan_to_num(found.mean(axis=(1, 2, 3)), posinf=0, neginf=0)
     sizes = np.linalg.norm(gradient, axis=1)
     # A box that the noise cannot miss needs no aim.
     waiting = [j for j, size in enumerate(sizes) if not max(each[j] for each in resting) + 5 * size < 1]
@@ -85,8 +86,10 @@ def plan(
     moved_by = (gradient[chosen] != 0).astype(float)
     linked = np.linalg.matrix_power(moved_by @ moved_by.T > 0, len(chosen))
     slopes = np.tril(gradient[chosen] @ basis.T)
+    guess = np.linalg.solve(slopes, -usual[chosen])
+    guess /= max(1.0, np.linalg.norm(guess) / steering.TRUSTED_MOVE)
     parts = tuple(linked.argmax(axis=1).tolist())
-    return Aim(basis, slopes, stretch.bounds[chosen], start_normals, unaimed, shares, parts), steps
+    return Aim(basis, slopes, guess, stretch.bounds[chosen], start_normals, unaimed, shares, parts), steps
 
 
 def hit_rates(sampler: Sampler, stretch: Stretch, pool: Pool) -> Array:
@@ -112,13 +115,13 @@ def steer(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, key: int
 
 
 def _lines(sampler: Sampler, stretch: Stretch, aim: Aim, starts: Starts, rest: Array) -> list[Array]:
-    """Each try's offsets, slopes and axes near its box. The shared slopes serve for the first two moves."""
+    """Each try's offsets, slopes and axes near its box. The shared slopes serve for the first move."""
     aimed, tries = len(aim.slopes), rest.shape[1]
     lines = [
         np.full((aimed, tries), 1e300),
         *(np.repeat(m[..., None], tries, 2) for m in (aim.slopes, np.eye(aimed))),
     ]
-    columns, along, open_lines = np.arange(tries), np.zeros((aimed, tries)), lines
+    columns, along, open_lines = np.arange(tries), np.repeat(aim.guess[:, None], tries, 1), lines
     normals, rows = np.empty_like(rest), None if aim.start_normals else starts(columns, rest[:0])
 
     def readings(along: Array) -> Array:

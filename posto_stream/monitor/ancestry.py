@@ -12,8 +12,11 @@ from posto_stream.monitor.origins import columns_of, normal_count
 from posto_stream.monitor.pools import Epoch, Origin, Pool, effective
 from posto_stream.monitor.sampler import Sampler
 
-Likeness = Literal["parted", "alike in part", "alike", "sparse"]
-"""Of copies. They are "sparse" if they do part, but a record has fallen between them."""
+Likeness = Literal["parted", "parting", "alike in part", "alike", "sparse"]
+"""Of copies. They are "parting" while alike in part but of many families, so that there is time to wait.
+
+They are "sparse" if they do part, but a record has fallen between them.
+"""
 
 
 def _generations(pool: Pool) -> Iterator[tuple[Origin, Pool, float]]:

@@ -31,7 +31,7 @@ class Anchors:
 
     def __init__(self, effort: Effort, sampling: Sampling, stretch: Stretch, advanced: Pool) -> None:
         self.effort, self.stretch, self.advanced = effort, stretch, advanced
-        self.recent, start = (*sampling.recent, stretch), sampling.origin
+        self.recent, start = (*sampling.earlier, *sampling.recent, stretch), sampling.origin
         self.all: list[Anchor] = [
             *(pool for pool in reversed(sampling.ring) if not start or pool.index > start.stretch.index),
             *([start] if start else []),
@@ -97,7 +97,7 @@ class Anchors:
         """A surplus saves refills, if it outlasts the next record, but makes every record dearer."""
         effort, stretch = self.effort, self.stretch
         if stretch.share <= 0.5 or stretch.aim:
-            return effort.required * (1.03 if anchor is self.nearest else 1.5)
+            return effort.required * (1.01 if anchor is self.nearest else 1.5)
         if self.generous or isinstance(anchor, Origin):
             return effort.required * 2
         lately = self.recent[-16:]

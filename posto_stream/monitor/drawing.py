@@ -159,7 +159,7 @@ def draw(
             break
         if spent * least / hoped > limit and spent > limit / 100:
             break
-        needed = (least if spent * target / hoped > 1.5 * patience else target) * 1.02 + 2 * math.sqrt(least)
+        needed = (least if spent * target / hoped > 1.5 * patience else target) + math.sqrt(least)
         # One heavy weight can hold the effective number down for a while, which says little of the rest.
         growth = 1.5 if any(epoch.aims) else max(3, 2 * valid)
         wanted = tries * min(needed / (valid + 1) - 1, growth, (limit - spent) / spent)

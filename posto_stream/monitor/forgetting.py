@@ -19,8 +19,8 @@ def thinned(ring: tuple[Pool, ...], index: int) -> tuple[Pool, ...]:
 def reanchored(pool: Pool, key: int) -> Pool:
     """The same trajectories in a new epoch, so that recomputing a recent path never goes far back."""
     families = None if pool.epoch.families is None else ancestry.families(pool)
-    table = pool.table[:, : pool.count].copy()
-    table[pool.height + 1] = np.arange(pool.count).view(np.float64)
+    table = pool.table.copy()
+    table[pool.height + 1, : pool.count] = np.arange(pool.count).view(np.float64)
     return replace(
         pool, epoch=Epoch(key, Origin(pool.stretch, pool), (), families), stretches=(), table=table
     )

@@ -1,6 +1,7 @@
 """The monitor of one stream: a record in, a verdict out. It has no I/O and no clock."""
 
 from bisect import bisect_right
+from collections import deque
 
 import numpy as np
 from msgspec.structs import replace
@@ -53,7 +54,7 @@ class Monitor:
         self.ledger = self._new_ledger()
         self.last: Verdict | None = None
         self.changes: tuple[Incident, ...] = ()  # what the latest call did to incidents
-        self._marks: tuple[Mark, ...] = ()
+        self._marks: deque[Mark] = deque(maxlen=self.settings.late_records)
         self._resting = False
         self._found: Pool | None = None  # at the latest record, if too few to go on from
 
@@ -69,20 +70,21 @@ class Monitor:
             record = replace(record, t=int(record.t))
         if self._resting or (record.handling == "check" and self.last is None):
             record = replace(record, handling="gap")
-        sampling, closed = self.sampling, []
+        sampling = self.sampling
+        closed: tuple[Incident, ...] = ()
         late = record.t < sampling.t and sampling.index > 0
         if late and record.handling == "gap":
-            closed = self.ledger.close_all(record.t, record.time)
+            closed = tuple(self.ledger.close_all(record.t, record.time))
         if record.handling == "check" or (late and record.handling != "gap" and not self._can_insert(record)):
             return (yield from self._only_checked(record, alarm))
         if late and record.handling == "sample":
             step = yield from self._inserted(record, readings)
         else:
             step = yield from self.tracker.step(sampling, record, readings)
-            if kept := self.settings.late_records:
-                marks = (*self._marks, Mark(sampling, record))
-                self._marks = () if record.handling == "gap" else marks[-kept:]
-        self.sampling, self._resting, self.changes = step.sampling, False, tuple(closed)
+            self._marks.append(Mark(sampling, record))
+            if record.handling == "gap":
+                self._marks.clear()
+        self.sampling, self._resting, self.changes = step.sampling, False, closed
         self._found = step.found.pool if step.found else None
         counterexample = None
         if alarm or self.ledger.open or self._has_news(step):
@@ -105,8 +107,8 @@ class Monitor:
         """Closes the incidents, into `changes`, and forgets the verdict. The next record is a first one."""
         self.changes = tuple(self.ledger.close_all(self.sampling.t, self.last.time if self.last else None))
         self.ledger = self._new_ledger(self.ledger.next_id)
-        self.sampling, self.last, self._marks, self._resting = Sampling(), None, (), False
-        self._found = None
+        self.sampling, self.last, self._resting, self._found = Sampling(), None, False, None
+        self._marks.clear()
 
     def rest(self) -> None:
         """Frees the trajectories of an idle stream. Its verdict and incidents stay, and a gap follows."""
@@ -114,13 +116,14 @@ class Monitor:
         self.sampling = Sampling(
             old.index, old.t, old.inputs, old.since, doubt=old.doubt, doubt_detail=old.doubt_detail
         )
-        self._marks, self._resting, self._found = (), True, None
+        self._resting, self._found = True, None
+        self._marks.clear()
         for excursion in self.ledger.open:
             excursion.stands, excursion.witnesses = True, None
 
     def save(self) -> bytes:
         saved = Saved(
-            self.seed, self.stream, self.sampling, self.ledger, self._marks, self.last, self._resting
+            self.seed, self.stream, self.sampling, self.ledger, tuple(self._marks), self.last, self._resting
         )
         return checkpoint.encode(saved, self.model.fingerprint)
 
@@ -130,7 +133,8 @@ class Monitor:
         saved = checkpoint.decode(data, model.fingerprint)
         monitor = cls(model, seed=saved.seed, stream=saved.stream, settings=settings)
         monitor.sampling, monitor.ledger, monitor.last = saved.sampling, saved.ledger, saved.last
-        monitor._marks, monitor._resting = saved.marks, saved.resting
+        monitor._marks += saved.marks
+        monitor._resting = saved.resting
         return monitor
 
     def warm_up(self) -> None:
@@ -176,13 +180,14 @@ class Monitor:
 
     def _inserted(self, record: Record, readings: dict[str, Interval]) -> Sliced[Step]:
         """Rolls the sampler back, and runs the late record and those after it in their order."""
-        place = bisect_right(self._marks, record.t, key=lambda mark: mark.record.t)
-        marks, sampling, failure = list(self._marks[:place]), self._marks[place].before, None
-        for each in (record, *(mark.record for mark in self._marks[place:])):
+        old = list(self._marks)
+        place = bisect_right(old, record.t, key=lambda mark: mark.record.t)
+        marks, sampling, failure = old[:place], old[place].before, None
+        for each in (record, *(mark.record for mark in old[place:])):
             marks.append(Mark(sampling, each))
             step = yield from self.tracker.step(sampling, each, self.model.readings(each))
             sampling, failure = step.sampling, failure or (step if step.cause else None)
-        self._marks = tuple(marks[-self.settings.late_records :])
+        self._marks = deque(marks, self.settings.late_records)
         self.ledger.reconsider(record.t, readings)
         return replace(failure, sampling=sampling, found=step.found) if failure else step
 

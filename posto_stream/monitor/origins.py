@@ -111,7 +111,8 @@ def columns_of(origin: Origin, ids: Array) -> Array:
 
 
 def start_normals(epoch: Epoch, origin: Origin, ids: Array) -> Array:
-    return standard_normals(epoch.key, ids, normal_count(origin))
+    count = normal_count(origin)
+    return standard_normals(epoch.key, ids, count) if count else np.empty((0, len(ids)))
 
 
 def start_table(sampler: Sampler, origin: Origin, ids: Array, normals: Array) -> Array:

@@ -28,6 +28,7 @@ class Aim(Struct, frozen=True, eq=False):
 
     directions: Array  # (m, D), orthonormal
     slopes: Array  # (m, m), lower triangular: how each reading typically moves along each direction
+    guess: Array  # (m,): where along the directions the box typically lies
     bounds: Array  # the aimed rows of the stretch's bounds
     start_normals: int  # how many of the normals, from the first on, move the start
     unaimed: tuple[int, ...]  # the readings that are left to chance, whatever they cost

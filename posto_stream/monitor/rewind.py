@@ -147,7 +147,7 @@ class Rewind:
             survival = math.prod([0 if stretch.aim else stretch.share for stretch in anchors.after(anchor)])
             # Far from every limit, it is enough that the copies have had a few steps to part.
             worthwhile = survival >= 0.6 and (near or anchors.loosen)
-            if not worthwhile and survival >= 0.85:
+            if not worthwhile and survival >= 0.93:
                 worthwhile = self.stretch.leg.end - chosen.stretch.leg.end < _PARTING_STEPS
             needed = anchors.distance(chosen) < self.sampling.reach
             if not (needed or worthwhile) or anchors.cost(anchor) >= (
@@ -200,9 +200,12 @@ class Rewind:
         if self.likeness == "parted" and pool.epoch.key % (4 if self.near else 16):
             return False
         count = ancestry.family_count(pool)
+        many = count > self.effort.required / 2
+        if self.likeness == "parting" and many:
+            return False
         self.likeness = ancestry.likeness(self.effort.sampler, pool)
-        if self.likeness == "alike in part" and count > self.effort.required / 2:
-            self.likeness = None
+        if self.likeness == "alike in part" and many:
+            self.likeness = "parting"
         self.anchors.loosen = float(self.likeness == "alike" and count < self.effort.required)
         return bool(self.anchors.loosen)
 

@@ -39,7 +39,7 @@ class Sampler:
             _step_cost(simulator) + sum(each[k] for each in costs) for k in (0, 1)
         )
         self.noise_free = not (model.noise or model.transitions or model.dynamics)
-        self._signal_rows = simulator.kernel.program.rows
+        self._signal_rows = {name: float(row) for name, row in simulator.kernel.program.rows.items()}
         self._figure_count = sieve.CHECKS + self.checks * sieve.PER_CHECK
 
     def stretch(
@@ -47,11 +47,14 @@ class Sampler:
         readings: dict[str, Interval],
     ) -> Stretch:  # fmt: skip
         """From step `start`, where `inputs` hold, to the record. Without a start, it stands at the record."""
-        end, after = record.t if self.model.transitions else int(record.t), inputs
+        end, after = record.t, inputs
+        if type(end) is not int and not self.model.transitions:
+            end = int(end)
         if record.inputs:
             held = zip(self.model.inputs, inputs or self.model.inputs.values(), strict=True)
             after = tuple(float(record.inputs.get(name, value)) for name, value in held)
-        leg = Leg(end, end, after, after) if start is None else Leg(start, end, inputs, after)
+        # A NamedTuple's own constructor would double the cost of making it.
+        leg = tuple.__new__(Leg, (end, end, after, after) if start is None else (start, end, inputs, after))
         if record.at_step:
             readings = {**readings, **record.at_step}
         packed, rows = self.simulator.packed(leg), self._signal_rows

@@ -5,10 +5,12 @@ each check a history and then the latest stretch's margin. Bit k of a history sa
 was unsafe k stretches ago; the top bit stands for all earlier ones. Ids and histories are int64 bits.
 """
 
+from typing import Any
+
 import numpy as np
 
 from posto_stream.model.driver import Array, carried_row, copy_lanes, margin_row, new_block, run_block
-from posto_stream.model.jit import bits_of, compiled, float_of, inlined, wide_vectors
+from posto_stream.model.jit import bits_of, compiled, float_of, inlined, select, wide_vectors
 from posto_stream.model.vector_math import exp
 
 _STRIDE = 8
@@ -129,48 +131,45 @@ def cull(table: Array, count: int, height: int, floor: float, luck: Array) -> in
     return _drop_weightless(table, height, 0, count)
 
 
-@compiled
-def sieve(
-    plans: Array, shared: Array, laws: Array, table: Array, count: int, key: int, leg: Array, given: Array,
-    mode: int, kept: Array, figures: Array,
-) -> tuple[int, int, float, int]:  # fmt: skip
-    """Writes the survivors to `kept` and their tally to `figures`.
+@inlined
+def _note_margins(margin: Array, before: Array, after: Array, kept: Array, lanes: int, mode: int) -> int:
+    """Keeps one check's margins and brings its histories up to date. Returns how many margins are NaN."""
+    broken = 0
+    for i in range(lanes):
+        history, value = before[i], margin[i]
+        shifted = ((history << 1) & (2 * LONG_AGO - 1)) | (history & LONG_AGO) | (value < 0)
+        after[i], kept[i] = select(mode == RECHECK, history, shifted), value
+        broken += value != value
+    return broken
 
-    `leg` goes on with the rows of its bounds. Returns how many they are, the steps simulated, and the
-    weight and one id of those that broke down.
-    """
+
+@compiled(_nrt=False)
+def _sift_blocks(
+    plan: Any, shared: Array, laws: Array, work: Array, generator: Array, table: Array, count: int, key: int,
+    leg: Array, given: Array, mode: int, kept: Array,
+) -> tuple[int, int, float, int]:  # fmt: skip
     wide_vectors()
-    plan = plans[0]
     width, height, checks = plan.width, plan.own_rows + plan.memory_rows, 1 + plan.outputs
-    work, generator = new_block(plan)
-    ids, no_rows, no_trace = table[height + 1].view(np.int64), np.empty(0, np.int64), given[:0]
+    ids = table[height + 1].view(np.int64)
     end = steps = 0
     broken_weight, broken_id = 0.0, -1
     for first in range(0, count, plan.lanes):
         lanes = min(plan.lanes, count - first)
         steps += lanes * run_block(
             plan, shared, laws, work, generator, table, ids, first, lanes, key, leg, given,
-            mode == OPEN, no_rows, no_trace,
+            mode == OPEN, ids[:0], given[:0],
         )  # fmt: skip
-        for row in range(height):
-            copy_lanes(work, carried_row(plan, row) * width, kept[row], end, lanes)
-        for row in range(height, height + 2):
-            copy_lanes(table[row], first, kept[row], end, lanes)
-        weight = kept[height][end : end + lanes]
+        # The generators are done with, and their row is aligned and in the first-level cache.
+        weight = generator.view(np.float64)[: (lanes + 31) & -32]
+        copy_lanes(table[height], first, weight, 0, lanes)
         if plan.clock_row >= 0:
             clock, margin = work[plan.clock_row * width :], work[plan.margin_row * width :]
             for i in range(lanes):
                 margin[i] = np.nan if clock[i] < leg[1] else margin[i]
         for check in range(checks):
-            margin = work[margin_row(plan, check) * width :]
-            before = table[height + 2 + check].view(np.int64)[first:]
-            after = kept[height + 2 + check].view(np.int64)[end:]
-            copy_lanes(margin, 0, kept[height + 2 + checks + check], end, lanes)
-            broken = 0
-            for i in range(lanes):
-                shifted = ((before[i] << 1) & (2 * LONG_AGO - 1)) | (before[i] & LONG_AGO) | (margin[i] < 0)
-                after[i] = before[i] if mode == RECHECK else shifted
-                broken += margin[i] != margin[i]
+            margin, row = work[margin_row(plan, check) * width :], height + 2 + check
+            before, after = table[row].view(np.int64)[first:], kept[row].view(np.int64)[end:]
+            broken = _note_margins(margin, before, after, kept[row + checks][end:], lanes, mode)
             for i in range(lanes if broken else 0):
                 if margin[i] != margin[i] and weight[i] > 0:
                     broken_weight += weight[i]
@@ -178,9 +177,29 @@ def sieve(
         for at in range(2 + 2 * plan.input_count, len(leg), PER_BOUND):
             value = work[np.int64(leg[at + ROW]) * width :]
             _weigh(value, weight, leg[at + LOW], leg[at + HIGH], leg[at + DEVIATION], leg[at + PERIOD])
-        alive = 0
+        alive, kept_weight = 0, kept[height][end:]
         for i in range(lanes):
+            kept_weight[i] = weight[i]
             alive += weight[i] > 0
-        end = _drop_weightless(kept, height, end, end + lanes) if 0 < alive < lanes else end + alive
-    tally(kept, end, height, figures)
+        if alive:
+            copy_lanes(table[height + 1], first, kept[height + 1], end, lanes)
+            for row in range(height):
+                copy_lanes(work, carried_row(plan, row) * width, kept[row], end, lanes)
+            end = _drop_weightless(kept, height, end, end + lanes) if alive < lanes else end + alive
     return end, steps, broken_weight, broken_id
+
+
+@compiled
+def sieve(
+    plans: Array, shared: Array, laws: Array, table: Array, count: int, key: int, leg: Array, given: Array,
+    mode: int, kept: Array, figures: Array,
+) -> tuple[int, int, float, int]:  # fmt: skip
+    """Writes the survivors to `kept` and their tally to `figures`. `leg` goes on with its bounds' rows.
+
+    Returns how many they are, the steps simulated, and the weight and one id of those that broke down.
+    """
+    plan = plans[0]
+    work, generator = new_block(plan)
+    found = _sift_blocks(plan, shared, laws, work, generator, table, count, key, leg, given, mode, kept)
+    tally(kept, found[0], plan.own_rows + plan.memory_rows, figures)
+    return found

@@ -66,18 +66,12 @@ class Tracker:
         pool = sampling.pool
         assert pool is not None
         if len(pool.stretches) >= MEMORY:
-            self._forget_before(pool, sampling.began)
             pool = forgetting.reanchored(pool, self.effort(pool.index, "anchor").key())
         if sampler.model.transitions:
             stretch.steps = sampler.simulator.advance(pool.rows[:, :32], stretch.leg).longest
             if stretch.steps > self._longest_leg:
-                return restarts.gap(
-                    self.sampler,
-                    sampling,
-                    stretch,
-                    "gap",
-                    f"the chain jumps too often between t={sampling.t} and {t}",
-                )
+                detail = f"the chain jumps too often between t={sampling.t} and {t}"
+                return restarts.gap(sampler, sampling, stretch, "gap", detail)
         if stretch.steps * pool.count < self._unsliced:
             sifted = sampler.sift(pool, stretch)
         else:
@@ -92,28 +86,38 @@ class Tracker:
         return (yield from self._refilled(sampling, stretch, pool, sifted))
 
     def _moved_on(self, sampling: Sampling, stretch: Stretch, pool: Pool) -> Sampling:
-        index, origin, ring, recent = stretch.index, sampling.origin, sampling.ring, sampling.recent
-        stretch.figures, stretch.clearance = pool.figures, pool.figures[sieve.CLEARANCE]
+        index, leg, figures = stretch.index, stretch.leg, pool.figures
+        stretch.figures, stretch.clearance = figures, figures[sieve.CLEARANCE]
         if not index % _TIDY_EVERY:
-            ring = forgetting.thinned(ring, index)
-            if origin and not index % 64 and self._start_is_out_of_reach(recent):
-                origin = None
-            recent = recent if origin else recent[-sieve.HISTORY_BITS :]
+            sampling = self._tidied(sampling, pool)
+        ring, recent = sampling.ring + (pool,), sampling.recent + (stretch,)  # noqa: RUF005 (unpacking is slow)
         return replace(
             sampling,
             index=index,
-            t=stretch.leg.end,
-            inputs=stretch.leg.next_inputs or (),
+            t=leg.end,
+            inputs=leg.next_inputs or (),
             pool=pool,
-            ring=ring + (pool,),  # noqa: RUF005 (faster than unpacking)
-            recent=recent + (stretch,),  # noqa: RUF005
-            origin=origin,
+            ring=ring,
+            recent=recent,
         )
 
-    def _start_is_out_of_reach(self, recent: tuple[Stretch, ...]) -> bool:
-        if not sieve.HISTORY_BITS < len(recent) <= _RECORDS_FROM_START:
-            return len(recent) > _RECORDS_FROM_START
-        return self.effort(0).forecast(recent, self.required) > CLOSE_TO_A_LIMIT * self.budget
+    def _tidied(self, sampling: Sampling, pool: Pool) -> Sampling:
+        index = pool.index
+        if not index % 8:
+            forgetting.forget_before(pool, index - self.remembered, self.sampler.watcher, sampling.began)
+        ring, recent = forgetting.thinned(sampling.ring, index), sampling.recent
+        if index % 16:
+            return replace(sampling, ring=ring)
+        origin, earlier = sampling.origin, sampling.earlier + recent[: -sieve.HISTORY_BITS]
+        if origin and earlier and not index % 128:
+            cost = self.effort(0).forecast(sampling.earlier + recent, self.required)
+            origin = (
+                origin
+                if len(earlier) < _RECORDS_FROM_START and cost < CLOSE_TO_A_LIMIT * self.budget
+                else None
+            )
+        recent = recent[-sieve.HISTORY_BITS :]
+        return replace(sampling, ring=ring, recent=recent, origin=origin, earlier=earlier if origin else ())
 
     def _sift_in_slices(self, pool: Pool, stretch: Stretch) -> Sliced[Sifted]:
         parts = []
@@ -137,7 +141,6 @@ class Tracker:
             if sufficient and refill.past_in_doubt:
                 detail = f"too little evidence on what the record at t={stretch.leg.end} implies for the past"
                 sampling = replace(sampling, settled=stretch.index - 1).doubting("budget", detail)
-            self._forget_before(pool, sampling.began)
             self.tries, self.spent = self.tries + effort.tries, self.spent + effort.spent
         found = self._moved_on(sampling, stretch, pool) if pool.count else None
         if breakdown:
@@ -187,6 +190,3 @@ class Tracker:
         step = yield from restarts.opened(effort, sampling)
         self.tries += effort.tries
         return step
-
-    def _forget_before(self, pool: Pool, began: float) -> None:
-        forgetting.forget_before(pool, pool.index - self.remembered, self.sampler.watcher, began)
