@@ -63,7 +63,7 @@ class Graph:
         if node.op == "call" and node.name in self._model.networks:
             return self.add("output", (self.add("network", tuple(args), node.name),), node.value)
         if node.op == "^":
-            return self._power(*args, node.args[1])
+            return self._power(args[0], args[1], node.args[1])
         if node.op in ("and", "or", "->"):
             truth = self.apply("!=", args[1], self.number(0))
             otherwise = self.number(node.op != "and")

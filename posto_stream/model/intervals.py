@@ -230,7 +230,9 @@ _RISING: dict[str, tuple[Callable[[float], float], float, float]] = {
 }
 
 _OPERATIONS: dict[str, Callable[..., Interval]] = {
-    **{name: partial(_rising, partial(_saturating, f), *domain) for name, (f, *domain) in _RISING.items()},
+    **{
+        name: partial(_rising, partial(_saturating, f), low, high) for name, (f, low, high) in _RISING.items()
+    },
     "neg": lambda a: (-a[1], -a[0]),
     "+": lambda a, b: _ordered(a[0] + b[0], a[1] + b[1]),
     "-": lambda a, b: _ordered(a[0] - b[1], a[1] - b[0]),

@@ -37,7 +37,7 @@ def compiled(target: Any = None, /, **options: Any) -> Any:
         defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         dispatcher: Any = numba.njit(**(defaults | options))(function)
         if is_jitted(dispatcher):  # not under NUMBA_DISABLE_JIT
-            dispatcher._cache = CodeCache(function)
+            dispatcher._cache = CodeCache(function)  # type: ignore[attr-defined]
             if signature is not None:
                 dispatcher.compile(signature)
                 dispatcher.disable_compile()

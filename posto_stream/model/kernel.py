@@ -62,9 +62,6 @@ class Watcher(Protocol):
     def reach(self) -> tuple[float, ...]:
         """For each output, how many steps before a violation its counterexample must start."""
 
-    def pending(self, memory: np.ndarray, t: int | float) -> Any:
-        """For each output, whether any trajectory has an obligation open."""
-
 
 class Kernel:
     """`machine` is what every compiled driver takes first: the plan, the shared values and the noise laws."""

@@ -122,4 +122,5 @@ def test_a_wrong_noisy_model_is_told_from_a_right_one():
     warm = dataclasses.replace(cooling, parameters={**cooling.parameters, "room": (25, 40)})
     failed = infer(warm, records, samples=500).inference
     # The readings fall below 25 at about t=75.
-    assert failed.consistent is False and 20 <= failed.first_unexplained.t <= 75
+    unexplained = failed.first_unexplained
+    assert failed.consistent is False and 20 <= (unexplained.scarce_from or unexplained.t) <= 75

@@ -38,7 +38,8 @@ class Enumeration:
         self._hold(math.prod(len(law.values) for law in laws))
         self._noise = np.array([*product(*(law.values for law in laws))]).T
         self._chances = np.array([*map(math.prod, product(*(law.weights for law in laws)))])
-        self.weights, self._places = np.ones(self.rows.shape[1]), np.arange(self.rows.shape[1])
+        self.weights: np.ndarray = np.ones(self.rows.shape[1])
+        self._places = np.arange(self.rows.shape[1])
         self._branchings: list[_Branching] = []
         self._work = 0.0
         self.unexplained = self._run_course()
