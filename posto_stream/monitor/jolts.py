@@ -19,7 +19,7 @@ _HEAVY_SHARE, _CHOICE_SHARE = 0.4, 0.25
 _RARE = 0.05
 
 
-def _groups(model: Model) -> list[list[int]]:
+def groups(model: Model) -> list[list[int]]:
     laws = list(enumerate(model.noise.values()))
     heavy = [k for k, law in laws if law.kind in ("student_t", "exponential")]
     rare = [[k] for k, law in laws if law.kind == "choice" and min(law.weights, default=1) < _RARE]
@@ -28,9 +28,9 @@ def _groups(model: Model) -> list[list[int]]:
 
 def first_shares(model: Model, stretch: Stretch) -> Array:
     """Of the tries, that have a jolt in each group."""
-    kinds, groups = [law.kind for law in model.noise.values()], _groups(model) if stretch.steps else []
+    kinds, found = [law.kind for law in model.noise.values()], groups(model) if stretch.steps else []
     return np.array(
-        [_CHOICE_SHARE / len(groups) if kinds[each[0]] == "choice" else _HEAVY_SHARE for each in groups]
+        [_CHOICE_SHARE / len(found) if kinds[each[0]] == "choice" else _HEAVY_SHARE for each in found]
     )
 
 
@@ -39,7 +39,7 @@ def drawn_apart(model: Model, stretch: Stretch, aim: Aim, key: int, ids: Array) 
     key = derive(key, stretch.index)
     normals = standard_normals(key, ids, aim.directions.shape[1])
     steps = aim.start_normals + len(model.noise) * np.arange(int(stretch.steps))[:, None]
-    places = [(steps + group).ravel() for group in _groups(model)] if len(aim.jolts) else []
+    places = [(steps + group).ravel() for group in groups(model)] if len(aim.jolts) else []
     spots = uniforms(key + 1, ids, len(places)) if places else ()
     for rows, share, spot in zip(places, aim.jolts, spots, strict=True):
         jolted = np.flatnonzero(spot < share)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from posto_stream.monitor import ancestry, diagnosis, hindsight, method, origins
+from posto_stream.monitor import ancestry, diagnosis, hindsight, jolts, method, origins
 from posto_stream.monitor.ancestry import Likeness
 from posto_stream.monitor.anchors import Anchor, Anchors, Attempt
 from posto_stream.monitor.drawing import Breakdown, draw
@@ -76,6 +76,8 @@ class Rewind:
     def _for_the_latest_stretch(self) -> Sliced[None]:
         """Remedies in the order of their cost, or near a limit in the order of their exactness."""
         effort, anchors, stretch, previous = self.effort, self.anchors, self.stretch, self.sampling.ring[-1]
+        if not anchors.advanced.count and self._is_wild_again(previous):
+            return
         # Blind tries are unweighted, and so are kept while they are cheap.
         if stretch.share <= _AIM_BELOW and anchors.cost(anchors.nearest) >= ROUTINE:
             origin = anchors.origin(anchors.nearest)
@@ -100,6 +102,14 @@ class Rewind:
             yield from self._from_loosened_copies(boldness)
         if not self.best.pool.count and anchors.loosen:
             yield from self._last_resort()
+
+    def _is_wild_again(self, previous: Pool) -> bool:
+        """A faulty sensor or a wrong model must not cost a whole search at every record."""
+        sampler, failed_at = self.effort.sampler, self.sampling.failed_at
+        if not 0 < failed_at > self.stretch.index - MEMORY or jolts.groups(sampler.model):
+            return False
+        missed, _ = diagnosis.misses(sampler, previous, self.stretch)
+        return any(miss.by > 3 * (miss.reached[1] - miss.reached[0]) for miss in missed.values())
 
     def _search(self, anchor: Anchor | None, most: float, limit: float = 1) -> Sliced[None]:
         """Goes ever further back, until an attempt has ample ancestors or the next would cost over `most`."""

@@ -94,7 +94,8 @@ class Sampler:
             noise = (
                 self.simulator.given(pool.rows, stretch.leg, epoch.key, pool.ids) if python_steps else NOTHING
             )
-        kept, figures = np.empty((self.table_rows, tried)), np.empty(self._figure_count)
+        # Tables of a few sizes let the allocator hand back memory that is still cached.
+        kept, figures = np.empty((self.table_rows, (tried | 63) + 9)), np.empty(self._figure_count)
         kernel = self.simulator.kernel
         plan, shared, laws = kernel.machine
         count, steps, broken_weight, broken_id = sieve.sieve(
