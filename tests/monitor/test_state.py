@@ -1,5 +1,7 @@
 """Checkpoints, late records and pauses leave the verdicts as they would have been."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from benchmarks.calibration_cases import NOISE_FREE, ring, true_log
 from posto_stream.errors import InputError
 from posto_stream.model.loading import model_from_dict
 from posto_stream.monitor.monitor import Monitor
+from posto_stream.monitor.settings import Settings
 from tests.monitor.small_models import around, pushed, walk
 
 
@@ -32,6 +35,17 @@ def test_a_restored_monitor_goes_on_as_the_saved_one(kind):
         assert events(restored, record) == events(steady, record)
         incidents += len(steady.changes)
     assert incidents
+
+
+def test_a_stored_checkpoint_of_format_1_opens():
+    """Saved with an aimed pool and an open incident."""
+    settings = Settings(confidence=0.7)
+    monitor = Monitor.restore(walk(), (Path(__file__).parent / "checkpoint-1.msgpack").read_bytes(), settings)
+    assert [(each.id, each.cause) for each in monitor.open_incidents] == [(1, "trajectory")]
+    assert monitor.open_incidents[0].counterexample.violation.t > 2
+    assert (monitor.last.t, monitor.last.verdict) == (60, "UNSAFE")
+    verdict = monitor.push(around(61))
+    assert (verdict.verdict, verdict.now, verdict.since) == ("UNSAFE", "SAFE", 0)
 
 
 def test_a_checkpoint_is_refused_if_damaged_or_of_another_model():

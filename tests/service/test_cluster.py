@@ -70,7 +70,9 @@ async def test_streams_spread_to_a_worker_that_joins_a_cluster_over_tls(tmp_path
         await eventually(lambda: live.pipeline.records == 300, 80)
         async with distributed.Worker(scheduler.address, nthreads=1, **local) as late:
             live.send(*payloads[300:600])
-            await eventually(lambda: [len(shard._lanes) for shard in late.state.actors.values()] == [3])
+            # Dask lists an actor as None while it is being made.
+            actors = late.state.actors
+            await eventually(lambda: [len(shard._lanes) for shard in actors.values() if shard] == [3])
             live.send(*payloads[600:])
             await eventually(lambda: live.pipeline.records >= 900)
     assert_as_in_one_process(live, tmp_path, 150)
