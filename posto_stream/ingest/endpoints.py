@@ -17,6 +17,7 @@ _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 _OTHER_END = {"zmq+push": "zmq+pull", "zmq+pull": "zmq+push", "zmq+pub": "zmq+sub", "zmq+sub": "zmq+pub"}
 # urlsplit would take MQTT's `#` wildcard for a fragment.
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://([^/]*)/?(.*)", re.DOTALL)
+_BROKEN_URL = re.compile(r"(?:mqtts?|zmq\+[a-z]+):|(?:localhost|\d+(?:\.\d+){3}):\d+(?:/|$)", re.IGNORECASE)
 _PASSWORD = re.compile(r"[^:/]*:(?!\d*/)[^@]*@")
 
 
@@ -37,6 +38,12 @@ class Endpoint(NamedTuple):
 def parse_endpoint(url: str, schemes: Collection[str]) -> Endpoint | None:
     """The parts of a URL, or None for a path."""
     if not (match := _URL.fullmatch(url)):
+        if _BROKEN_URL.match(url):  # as a sink, it would quietly become a file
+            shown, starts = url.rpartition("@")[2], ", ".join(f"{each}://" for each in schemes)
+            raise InputError(
+                f"{shown}: an address must begin with one of {starts}; "
+                "for a file with such a name, put ./ first"
+            )
         return None
     scheme, authority, topic = match[1].lower(), match[2], match[3]
     if ":" in authority.rpartition("@")[0] or (authority[:1] != "[" and _PASSWORD.match(url, match.start(2))):

@@ -160,9 +160,17 @@ def decode(payload: bytes, kind: Format = "auto") -> Any:
     except RecursionError:
         raise Rejected("nesting", f"the message is nested more than {MAX_NESTING} deep") from None
     except (ValueError, OverflowError) as error:
+        if not packed and (why := wrong_encoding(payload)):
+            raise Rejected("syntax", why) from None
         wanted = "MessagePack" if packed else "JSON or a line such as t=0: [[0.1, 0.2]]"
         raise Rejected("syntax", f"expected {wanted}, found {_excerpt(payload)} ({error})") from None
     return message
+
+
+def wrong_encoding(text: bytes) -> str | None:
+    """PowerShell's `>` and Notepad's "Unicode" write UTF-16."""
+    encoding = json.detect_encoding(text)[:6].upper()
+    return f"the text seems to be {encoding}; it must be UTF-8" if encoding in ("UTF-16", "UTF-32") else None
 
 
 def _decode_json(payload: bytes) -> Any:

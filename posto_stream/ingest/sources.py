@@ -2,13 +2,15 @@
 
 from typing import Protocol
 
-from posto_stream.errors import located
+from posto_stream.errors import InputError, located
 from posto_stream.ingest.endpoints import SOURCE_SCHEMES, Report, parse_endpoint
 from posto_stream.ingest.file_source import FileSource
 from posto_stream.ingest.inbox import Delivery
 from posto_stream.ingest.transport_options import TransportOptions
 
 __all__ = ["Delivery", "Source", "open_source"]
+
+_RECORDINGS = (".csv", ".tsv", ".bag", ".db3", ".mcap", ".tlog")
 
 
 class Source(Protocol):
@@ -31,6 +33,8 @@ def open_source(url: str, options: TransportOptions, report: Report) -> Source:
     """A source that is checked but not started. `report` hears of connections made and lost."""
     endpoint = parse_endpoint(url, SOURCE_SCHEMES)
     if endpoint is None:
+        if url.lower().endswith(_RECORDINGS):
+            raise InputError(f"{url}: a source has one message a line; use `posto-stream replay` for this")
         return FileSource(url)
     with located(url):
         if endpoint.scheme.startswith("mqtt"):

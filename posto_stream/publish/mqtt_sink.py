@@ -16,6 +16,7 @@ from posto_stream.ingest.mqtt_connection import CONNECT_SECONDS, NO_DELAY, MqttC
 from posto_stream.ingest.topics import event_topic, record_topic
 from posto_stream.ingest.transport_options import MqttOptions
 from posto_stream.ingest.waiting import stop
+from posto_stream.publish.mqtt_client import Client
 from posto_stream.publish.outgoing import Outgoing
 from posto_stream.publish.retained import LAST_WILL, LatestStates, latest_payload, service_status
 
@@ -82,7 +83,7 @@ class MqttSink:
     async def _session(self) -> None:
         connection = self._connection
         # A new client each time, since a reused one hides a refused login.
-        client = aiomqtt.Client(
+        client = Client(
             self._endpoint.host,
             self._endpoint.port,
             username=connection.username,

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from posto_stream.errors import InputError
-from posto_stream.ingest.payloads import format_json, format_record, parse_record
+from posto_stream.ingest.payloads import format_json, format_record, parse_record, wrong_encoding
 from posto_stream.records import Record
 
 MAX_LINE = 1 << 24
@@ -48,6 +48,8 @@ def numbered_lines(file: IO[bytes], path: AnyPath) -> Iterator[tuple[int, bytes]
         if len(line) == MAX_LINE:
             raise InputError(f"{path}, line {number}: the line is longer than {MAX_LINE:,} bytes")
         if (line := line.removeprefix(BOM_UTF8).strip()) and not line.startswith(b"#"):
+            if number == 1 and (why := wrong_encoding(line)):
+                raise InputError(f"{path}: {why}")
             if number == 1 and _JSON_ARRAY.match(line):
                 raise InputError(f"{path}: one JSON array, not one message a line; `jq -c '.[]'` converts it")
             if number == 1 and b"\r" in line:

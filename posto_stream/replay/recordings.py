@@ -1,6 +1,7 @@
 """Recordings of every format, as the messages that a live source would have delivered."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +16,7 @@ from posto_stream.records import Record
 from posto_stream.replay import robot_logs
 from posto_stream.replay.entries import Entry, Progress
 from posto_stream.replay.logs import AnyPath, numbered_lines, open_bytes
+from posto_stream.replay.newest_first import oldest_first
 from posto_stream.replay.tables import read_table
 
 __all__ = ["Entry", "read_recording", "read_records"]
@@ -54,9 +56,9 @@ def read_recording(
 
 def read_messages(path: Path, mapping: MappingConfig, progress: Progress) -> Iterator[Entry]:
     """Every message, but for those on topics that the mapping rules out."""
-    suffix = path.suffix.lower()
+    suffix, decode = path.suffix.lower(), partial(message_of, mapping=mapping)
     if suffix in _TABLES:
-        yield from read_table(path, _named_fields(mapping), progress)
+        yield from oldest_first(read_table(path, _named_fields(mapping), progress), mapping, decode, 1)
     elif reader := robot_logs.read_bag if path.is_dir() else _ROBOT_LOGS.get(suffix):
         patterns = [topic_of(signal, mapping, path) for signal in mapping.signals.values()] or ["#"]
         patterns += [mapping.sign_off.topic or "#"] if mapping.sign_off else []
@@ -64,7 +66,9 @@ def read_messages(path: Path, mapping: MappingConfig, progress: Progress) -> Ite
         yield from reader(
             path, lambda topic: any(fields.match_topic(p, topic) is not None for p in patterns), progress
         )
-    else:
+    elif path.is_file():
+        yield from oldest_first(_read_lines(path, progress), mapping, decode, 4)
+    else:  # a pipe, where reading ahead would hold back verdicts
         yield from _read_lines(path, progress)
     progress(1.0)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -26,7 +27,10 @@ _NUMBER_OR_DATE = re.compile(r"^\W*\d[\d.,]*$|\d\d")
 def read_table(path: Path, wanted: Collection[str], progress: Progress) -> Iterator[Entry]:
     """Rows by column name. A column that differs from a `wanted` one only in case takes its name."""
     size = path.stat().st_size
-    with open(path, "rb") as raw, io.TextIOWrapper(raw, "utf-8-sig", "replace", newline="") as file:
+    with (
+        open(path, "rb") as raw,
+        io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), "replace", newline="") as file,
+    ):
         start = list(islice(file, PREAMBLE))
         try:
             delimiter, skipped = _layout(start, wanted)

@@ -1,12 +1,16 @@
 import asyncio
 import json
+import socket
 import subprocess
 import sys
 import time
 
+import pytest
+from aiomqtt import MqttError
 from msgspec.structs import replace
 
 from posto_stream.events import Counterexample, Status, Violation
+from posto_stream.publish.mqtt_client import Client
 from tests.servers import Broker, Mosquitto, Relay, Subscriber, eventually, needs_mosquitto, wait_until
 from tests.transports import in_event_loop, incident, numbered, outgoing, records, sink_at, statuses, verdict
 
@@ -54,6 +58,23 @@ async def test_the_retained_state_has_a_time_and_does_not_stay_safe_through_sile
         latest = retained(broker, "posto/rover/latest")
         assert (latest["now"], latest["cause"]) == ("UNKNOWN", "stale")
         assert retained(broker, "posto/status")["status"] == "offline"
+
+
+@in_event_loop
+async def test_a_connection_that_ends_just_after_a_publish_prints_no_traceback(tmp_path):
+    errors = []
+    asyncio.get_running_loop().set_exception_handler(lambda loop, context: errors.append(context))
+    with Broker(tmp_path) as broker:
+        async with Client("127.0.0.1", broker.port) as client:
+            paho = client._client
+            paho.publish("out", b"")
+            paho.socket().shutdown(socket.SHUT_RDWR)
+            paho.loop_read()  # finds the end and closes the socket, in the same turn of the loop
+            await asyncio.sleep(0)
+            assert paho.socket() is None
+            with pytest.raises(MqttError):
+                await anext(client.messages)
+            assert errors == []
 
 
 PUBLISHER = """

@@ -14,6 +14,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
 from posto_stream.errors import InputError
+from posto_stream.ingest.payloads import parse_record
 from posto_stream.replay.recordings import read_records
 from tests.ingest.senders import MODEL, mapping
 
@@ -184,3 +185,35 @@ def test_what_is_not_json_lines_is_named(tmp_path, text, message):
     (tmp_path / "a.json").write_bytes(text.encode())
     with pytest.raises(InputError, match=message):
         read(tmp_path / "a.json", TABLE)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf_16_is_read_in_a_table_and_named_elsewhere(tmp_path, encoding):
+    rows = "".join(f"{k}\t{value}\r\n" for k, value in enumerate(VALUES))
+    (tmp_path / "run.csv").write_bytes(f"time\theight_m\r\n{rows}".encode(encoding))
+    assert read(tmp_path / "run.csv", TABLE) == EXPECTED
+    line = '{"t": 0, "state": {"x": 1}}\r\n'.encode(encoding)
+    (tmp_path / "run.jsonl").write_bytes(line)
+    with pytest.raises(InputError, match=r"run\.jsonl: .*UTF-16"):
+        read(tmp_path / "run.jsonl", "")
+    with pytest.raises(InputError, match="UTF-16"):
+        parse_record(line)
+
+
+@pytest.mark.parametrize(("name", "count"), [("run.csv", 3), ("run.csv", 500), ("run.jsonl", 500)])
+@pytest.mark.parametrize("stamp", [lambda k: k, lambda k: f"2026-03-01T09:{k // 60:02}:{k % 60:02}Z"])
+def test_a_recording_that_runs_newest_first_is_turned_round(tmp_path, name, count, stamp):
+    rows = [(stamp(k), k / 2) for k in reversed(range(count))]
+    lines = (
+        ["time,height_m", *(f"{time},{x}" for time, x in rows)]
+        if name == "run.csv"
+        else [json.dumps({"time": time, "height_m": x}) for time, x in rows]
+    )
+    (tmp_path / name).write_text("\n".join(lines))
+    assert read(tmp_path / name, TABLE) == [(10 * k, {"x": approx(k / 2)}) for k in range(count)]
+
+
+def test_vehicles_with_clocks_of_their_own_are_not_newest_first(tmp_path):
+    rows = [f"v{vehicle},{100 - vehicle + k},{k}" for k in range(2) for vehicle in range(50)]
+    (tmp_path / "run.csv").write_text("\n".join(["stream,time,height_m", *rows]))
+    assert [t for t, _ in read(tmp_path / "run.csv", TABLE)] == [0] * 50 + [10] * 50
