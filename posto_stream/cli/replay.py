@@ -85,12 +85,13 @@ async def _publish(
     logs: tuple[Path, ...], url: str, config: "Config", speed: float | None, as_json: bool
 ) -> int:
     from posto_stream.events import Status
+    from posto_stream.replay.logs import is_piped
     from posto_stream.service.vehicle import publish, recorded_messages
 
     _refuse_overwriting(logs, [url])
     with _progress_bar("Publishing", prints=url == "-") as progress:
         messages = (each for log in logs for each in recorded_messages(log, config, bool(speed), progress))
-        sent = await publish(messages, url, config, speed)
+        sent = await publish(messages, url, config, speed, any(map(is_piped, logs)))
     if not sent:
         raise InputError(f"{logs[0]}: there are no records in it")
     detail = f"{sent:,} record{'s' * (sent != 1)}"

@@ -2,8 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Future
+from queue import Queue
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -31,6 +32,31 @@ async def in_daemon_thread(work: Callable[[], Result]) -> Result:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+async def in_batches(items: Iterable[Result], piped: bool) -> AsyncIterator[Iterable[Result]]:
+    """All at once. From a pipe, whatever has come: a thread reads it, so that silence blocks nothing."""
+    if not piped:
+        yield items
+        return
+    queue: Queue[tuple[Result] | Exception | None] = Queue(256)
+
+    def read() -> None:
+        try:
+            for item in items:
+                queue.put((item,))
+            queue.put(None)
+        except Exception as error:
+            queue.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        taken = [queue.get() for _ in range(queue.qsize())] or [await in_daemon_thread(queue.get)]
+        yield [each[0] for each in taken if isinstance(each, tuple)]
+        if isinstance(last := taken[-1], Exception):
+            raise last
+        if last is None:
+            return
 
 
 async def stop(task: asyncio.Task[None] | None) -> None:

@@ -4,7 +4,6 @@ import re
 import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import IO
@@ -36,8 +35,13 @@ def write_log(path: AnyPath, records: Iterable[Record]) -> None:
         file.writelines(line(record) + b"\n" for record in records)
 
 
-def open_bytes(path: AnyPath) -> AbstractContextManager[IO[bytes]]:
-    return nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb")
+def open_bytes(path: AnyPath) -> IO[bytes]:
+    # Not sys.stdin's own buffer: Python aborts on exit if a thread is waiting in that.
+    return open(sys.stdin.fileno(), "rb", closefd=False) if str(path) == "-" else open(path, "rb")
+
+
+def is_piped(path: Path) -> bool:
+    return not (path.is_file() or path.is_dir())
 
 
 def numbered_lines(file: IO[bytes], path: AnyPath) -> Iterator[tuple[int, bytes]]:

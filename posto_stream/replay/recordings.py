@@ -15,7 +15,7 @@ from posto_stream.model.model import Model
 from posto_stream.records import Record
 from posto_stream.replay import robot_logs
 from posto_stream.replay.entries import Entry, Progress
-from posto_stream.replay.logs import AnyPath, numbered_lines, open_bytes
+from posto_stream.replay.logs import AnyPath, is_piped, numbered_lines, open_bytes
 from posto_stream.replay.newest_first import oldest_first
 from posto_stream.replay.tables import read_table
 
@@ -66,10 +66,10 @@ def read_messages(path: Path, mapping: MappingConfig, progress: Progress) -> Ite
         yield from reader(
             path, lambda topic: any(fields.match_topic(p, topic) is not None for p in patterns), progress
         )
-    elif path.is_file():
-        yield from oldest_first(_read_lines(path, progress), mapping, decode, 4)
-    else:  # a pipe, where reading ahead would hold back verdicts
+    elif is_piped(path):  # reading ahead would hold back verdicts
         yield from _read_lines(path, progress)
+    else:
+        yield from oldest_first(_read_lines(path, progress), mapping, decode, 4)
     progress(1.0)
 
 

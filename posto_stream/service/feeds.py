@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from time import monotonic, time
@@ -11,9 +11,11 @@ from posto_stream.errors import InputError
 from posto_stream.ingest.intake import Items
 from posto_stream.ingest.payloads import Rejected
 from posto_stream.ingest.sources import Source
+from posto_stream.ingest.waiting import in_batches
 from posto_stream.records import Record
+from posto_stream.replay.logs import is_piped
 from posto_stream.replay.pacing import Pacer, seconds_of
-from posto_stream.replay.recordings import read_recording
+from posto_stream.replay.recordings import Entry, read_recording
 from posto_stream.service.service import Service
 
 READ_SECONDS = 0.01  # for which a recording may keep the event loop
@@ -65,36 +67,37 @@ async def feed_recording(service: Service, path: Path, speed: float | None) -> N
     """A bad line ends the run."""
     pipeline, pacer = service.pipeline, speed and Pacer(speed)
     admit, work = pipeline.admit, pipeline.sampler.work
-    pause_at, piped = 0.0, not (path.is_file() or path.is_dir())
-    for items in chain.from_iterable(_read_ahead(service, path, 1 if piped else READ_AHEAD)):
-        if pacer and (record := next((each for each in items if isinstance(each, Record)), None)):
-            seconds = seconds_of(record, pipeline.rules.profile_for(record.stream).model.step_seconds)
-            await asyncio.sleep(pacer.delay(record.stream, seconds, monotonic()))
-        admit(items, True, False)
-        work()
-        if pipeline.queued and service.in_order:
-            await pipeline.drained()
-        if monotonic() > pause_at:
-            await asyncio.sleep(0)
-            await _wait_for_room(service, wait_for_sinks=True)
-            pause_at = monotonic() + READ_SECONDS
+    pause_at = 0.0
+    async for entries in in_batches(read_recording(path, service.config, service.progress), is_piped(path)):
+        for items in chain.from_iterable(_read_ahead(service, entries)):
+            if pacer and (record := next((each for each in items if isinstance(each, Record)), None)):
+                seconds = seconds_of(record, pipeline.rules.profile_for(record.stream).model.step_seconds)
+                await asyncio.sleep(pacer.delay(record.stream, seconds, monotonic()))
+            admit(items, True, False)
+            work()
+            if pipeline.queued and service.in_order:
+                await pipeline.drained()
+            if monotonic() > pause_at:
+                await asyncio.sleep(0)
+                await _wait_for_room(service, wait_for_sinks=True)
+                pause_at = monotonic() + READ_SECONDS
     if not (pipeline.records or pipeline.queued):
         raise InputError(f"{path}: there are no records in it")
 
 
-def _read_ahead(service: Service, path: Path, length: int) -> Iterator[list[Items]]:
+def _read_ahead(service: Service, entries: Iterable[Entry]) -> Iterator[list[Items]]:
     """What the intake makes of each message. It is twice as fast when sampling does not come in between."""
     pipeline, chunk = service.pipeline, []
     accept, known = pipeline.intake.accept, pipeline.streams
     try:
-        for payload, topic, arrival, place in read_recording(path, service.config, service.progress):
+        for payload, topic, arrival, place in entries:
             try:
                 items = accept(payload, topic=topic, arrival=arrival)
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
             chunk.append(items)
             # The intake must not judge the next message before the pipeline has heard of a new stream.
-            if len(chunk) == length or (items and items[-1].stream not in known):
+            if len(chunk) == READ_AHEAD or (items and items[-1].stream not in known):
                 yield chunk
                 chunk = []
     except InputError:

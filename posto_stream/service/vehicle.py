@@ -13,6 +13,7 @@ from posto_stream.errors import InputError, located
 from posto_stream.events import Status
 from posto_stream.ingest import payloads
 from posto_stream.ingest.intake import Intake
+from posto_stream.ingest.waiting import in_batches
 from posto_stream.publish.lines import plain_line
 from posto_stream.publish.sinks import Outgoing, open_sink
 from posto_stream.records import DEFAULT_STREAM, Record
@@ -32,7 +33,9 @@ class Message(NamedTuple):
     payload: bytes
 
 
-async def publish(messages: Iterable[Message], url: str, config: Config, speed: float | None) -> int:
+async def publish(
+    messages: Iterable[Message], url: str, config: Config, speed: float | None, piped: bool = False
+) -> int:
     """Returns how many went out. It waits for a slow or absent peer, unless that never came at all."""
 
     def report(status: Status) -> None:
@@ -55,14 +58,15 @@ async def publish(messages: Iterable[Message], url: str, config: Config, speed: 
 
     await sink.start()
     try:
-        for stream, seconds, payload in messages:
-            if pacer and seconds is not None and pacer.delay(stream, seconds, monotonic()) > 0:
-                await send()
-                await asyncio.sleep(pacer.delay(stream, seconds, monotonic()))
-            batch.append(Outgoing(stream, "record", payload))
-            if len(batch) >= BATCH or not sent:  # the clock starts once a peer has the first
-                await send()
-        await send()
+        async for ready in in_batches(messages, piped):
+            for stream, seconds, payload in ready:
+                if pacer and seconds is not None and pacer.delay(stream, seconds, monotonic()) > 0:
+                    await send()
+                    await asyncio.sleep(pacer.delay(stream, seconds, monotonic()))
+                batch.append(Outgoing(stream, "record", payload))
+                if len(batch) >= BATCH or not sent:  # the clock starts once a peer has the first
+                    await send()
+            await send()
     finally:
         await sink.close()
     return sent

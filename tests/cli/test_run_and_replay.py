@@ -146,3 +146,20 @@ def test_the_demo_finds_a_dip_that_no_record_shows(cli, tmp_path, monkeypatch):
         0,
         1,
     )
+
+
+@pytest.mark.parametrize("to", [False, True])
+def test_replay_passes_on_each_line_of_a_quiet_pipe_and_obeys_ctrl_c(tmp_path, to):
+    out = tmp_path / "out.jsonl"
+    out.touch()
+    flags = (
+        ["--to", out] if to else ["--model", Path(__file__).parents[2] / "configs/jet.json", "--sink", out]
+    )
+    with subprocess.Popen(
+        [*COMMAND, "replay", "-", *flags], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0
+    ) as process:
+        for t in range(3):
+            process.stdin.write(b"t=%d: [[0.7, 1.0], [0.8, 1.0]]\n" % t)
+            wait_until(lambda t=t: len(out.read_bytes().splitlines()) > t)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
