@@ -19,7 +19,7 @@ _WORD = r"[^\W\d]\w*"
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     rf"|(?P<word>(?:(?:math|np|numpy)\.)?{_WORD})"
-    r"|(?P<symbol>\*\*|//|->|=\?|[<>=!]=|[-+*/%^<>()\[\],])|(?P<end>\Z)|(?P<stray>.))",
+    r"|(?P<symbol>\*\*|//|->|=[?<>]|[<>=!]=|[-+*/%^<>()\[\],])|(?P<end>\Z)|(?P<stray>.))",
     re.DOTALL,
 )
 _ALIASES = {
@@ -29,6 +29,11 @@ _ALIASES = {
 _MEANT = {
     "=": "==", "&": "and", "|": "or", "!": "not", "~": "not", "?": "a if c else b",
     "−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "≠": "!=",
+    "=<": "<=", "implies": "->", "AND": "and", "OR": "or", "NOT": "not",
+}  # fmt: skip
+_TEMPORAL_WORDS = {
+    "always": "G", "globally": "G", "eventually": "F", "finally": "F", "next": "X", "until": "U",
+    "historically": "H", "once": "O", "since": "S",
 }  # fmt: skip
 _SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "min": 60.0}
 
@@ -132,8 +137,15 @@ class _Parser:
     def unexpected(self, wanted: str) -> NoReturn:
         token = self.peek()
         found = "the end" if token.kind == "end" else repr(token.text)
-        hint = _MEANT.get(token.text)
-        self.fail(f"expected {wanted}, found {found}" + (f"; write {hint!r}" if hint else ""), token.column)
+        self.fail(f"expected {wanted}, found {found}{self.hint(token.text)}", token.column)
+
+    def hint(self, text: str) -> str:
+        """For an operator as other languages spell it."""
+        if text == "=>":
+            return "; write '->' for an implication, or '>='"
+        if letter := _TEMPORAL_WORDS.get(text.lower()):
+            return f"; write {letter!r}" + ("" if self.formula else ", in a property or a query")
+        return f"; write {_MEANT[text]!r}" if text in _MEANT else ""
 
     def expression(self, floor: int) -> Node:
         """The longest expression whose operators all bind more tightly than `floor`."""
@@ -198,7 +210,7 @@ class _Parser:
             return Node("name", name=text, column=column)
         if _unprefixed(text) in NAMED_NUMBERS:
             return Node("number", value=NAMED_NUMBERS[_unprefixed(text)], column=column)
-        self.fail(f"unknown name {text!r}{suggestion(text, self.names)}", column)
+        self.fail(f"unknown name {text!r}{self.hint(text) or suggestion(text, self.names)}", column)
 
     def literal(self) -> float:
         if self.peek().kind != "number":
@@ -225,7 +237,8 @@ class _Parser:
         name = _ALIASES.get(_unprefixed(name), _unprefixed(name))
         wanted = 2 if name in ("pow", "power") else FUNCTIONS.get(name)
         if wanted is None:
-            self.fail(f"unknown function {name!r}{suggestion(name, [*self.calls, *FUNCTIONS])}", column)
+            hint = self.hint(name) or suggestion(name, [*self.calls, *FUNCTIONS])
+            self.fail(f"unknown function {name!r}{hint}", column)
         args = self.arguments(")")
         if name in ("min", "max", "hypot") and len(args) > 2:
             return reduce(lambda a, b: Node("call", (a, b), name=name, column=column), args)

@@ -144,6 +144,11 @@ def test_time_bounds(bounds, window):
         ("sqr(x)", 1, "did you mean 'sqrt'?"),
         ("x = 1", 3, "write '=='"),
         ("x ≥ 1", 3, "write '>='"),
+        ("always(x > 0)", 1, "write 'G'"),
+        ("G(Eventually[0,5] x > 0)", 3, "write 'F'"),
+        ("G(x > 0 until speed > 0)", 9, "write 'U'"),
+        ("x > 0 => speed > 0", 7, "write '->' for an implication, or '>='"),
+        ("x =< 1", 3, "write '<='"),
         ("2 x", 3, "expected an operator"),
         ("(x + 1", 7, "expected ')', found the end"),
         ("x if x", 7, "expected 'else'"),
@@ -158,6 +163,12 @@ def test_an_error_points_at_its_column(text, column, cause):
     message, quoted, pointer = str(caught.value).split("\n")
     assert message.startswith(f"column {column}: ") and cause in message
     assert pointer.index("^") - quoted.index(text) == column - 1
+
+
+def test_a_temporal_word_may_name_a_signal_and_is_otherwise_sent_to_the_formulas():
+    assert parse("next > since", ["next", "since"], formula=True).names() == {"next", "since"}
+    with pytest.raises(InputError, match="write 'G', in a property or a query"):
+        parse("always(x > 0)", ["x"])
 
 
 def test_temporal_operators_stand_only_in_formulas():
