@@ -73,6 +73,27 @@ class Log:
         return found
 
 
+class LineageMonitor(Monitor):
+    """For a whole log: it draws on all cores, and keeps each trajectory's past while memory allows."""
+
+    def __init__(self, log: Log, seed: int, settings: Settings) -> None:
+        settings = replace(settings, late_records=0, horizon=0)
+        super().__init__(log.model, seed=seed, stream=log.stream, settings=settings)
+        self._usual_memory, self.tracker.remembered = self.tracker.remembered, math.inf
+        self.tracker.spread = None if log.model.dynamics else threads().map
+        self._lineage_bytes = 0
+        self._counted: Epoch | None = None
+
+    def push(self, record: Record) -> Verdict:
+        verdict = super().push(record)
+        if (pool := self.sampling.pool) and pool.epoch is not self._counted:
+            self._counted = pool.epoch
+            self._lineage_bytes += pool.table.nbytes
+            if self._lineage_bytes > _LINEAGE_BYTES:
+                self.tracker.remembered = self._usual_memory
+        return verdict
+
+
 def exact_budget(log: Log, settings: Settings) -> float:
     return _EXACT_BUDGETS * default_budget(log.sampler, settings)
 
@@ -126,13 +147,8 @@ def exact_evidence(
 
 def streamed_evidence(log: Log, seed: int, settings: Settings, progress: Progress | None = None) -> Evidence:
     """The monitor's verdict after the last record, with one unsafe trajectory followed to the very end."""
-    monitor = Monitor(
-        log.model, seed=seed, stream=log.stream, settings=replace(settings, late_records=0, horizon=0)
-    )
+    monitor = LineageMonitor(log, seed, settings)
     tracker, near, unexplained = monitor.tracker, False, None
-    limited, tracker.remembered = tracker.remembered, math.inf
-    tracker.spread = None if log.model.dynamics else threads().map
-    stored, epoch = 0, None
     champion: tuple[int, Pool] | None = None  # the check, and the witnesses of an incident that has closed
     local: Counterexample | None = None
     properties = StreamedProperties()
@@ -155,10 +171,6 @@ def streamed_evidence(log: Log, seed: int, settings: Settings, progress: Progres
                 champion = excursion.check, excursion.witnesses
         if pool:
             near = near or pool.stretch.near
-            stored += pool.table.nbytes * (pool.epoch is not epoch)
-            epoch = pool.epoch
-            if stored > _LINEAGE_BYTES:
-                tracker.remembered = limited
         if progress and not position % 64:
             progress(position / len(log.records))
 

@@ -1,6 +1,5 @@
 """Equally weighted draws of the trajectories that fit a log."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,16 +9,12 @@ from msgspec.structs import replace
 from posto_stream.analysis.infer.course import Course, Unexplained
 from posto_stream.analysis.infer.walkers import Walkers
 from posto_stream.model.simulator import Array
-from posto_stream.monitor.batch import Progress, exact_evidence
+from posto_stream.monitor.batch import LineageMonitor, Progress, exact_evidence
 from posto_stream.monitor.check import requiring
 from posto_stream.monitor.effort import default_budget
 from posto_stream.monitor.lineage import Piece, runs_of
-from posto_stream.monitor.monitor import Monitor
 from posto_stream.monitor.pools import Pool
-from posto_stream.monitor.rejection import threads
 from posto_stream.monitor.settings import Settings
-
-_LINEAGE_BYTES = 1e9
 
 Runs = Callable[[Array, float], list[list[Piece]]]
 """The paths of some draws, at least up to a time: several runs if copies were loosened on the way."""
@@ -60,25 +55,20 @@ def _monitored(course: Course, count: int, key: int, progress: Progress) -> Pool
     for a few more failures, to see whether one is.
     """
     # The low confidence only lets `requiring` go below the usual number.
-    settings = requiring(Settings(confidence=0.1, late_records=0), count)
-    monitor = Monitor(course.model, seed=key, stream=course.log.stream, settings=settings)
-    tracker, records, stored, pool = monitor.tracker, course.log.records, 0, None
-    limited, tracker.spread = tracker.remembered, None if course.model.dynamics else threads().map
+    monitor = LineageMonitor(course.log, key, requiring(Settings(confidence=0.1), count))
+    records, pool = course.log.records, None
     failures: list[Unexplained] = []
     # After failures in a row, hidden states start again from `initial`, and a mismatch would mean nothing.
     most_failures = 2 if course.model.initial else 4
     for position, record in enumerate(records):
         progress(position / len(records))
-        tracker.remembered = math.inf if stored < _LINEAGE_BYTES else limited
-        now, before, pool = monitor.push(record), pool, monitor.sampling.pool
+        now, pool = monitor.push(record), monitor.sampling.pool
         if now.now == "UNKNOWN" or not pool:
             failures.append(Unexplained(now.t, now.cause or "budget", now.detail or "", now.mismatch))
             if now.cause == "mismatch":
                 return replace(failures[-1], scarce_from=failures[0].t if len(failures) > 1 else None)
             if now.cause != "budget" or len(failures) == most_failures:
                 break
-        else:
-            stored += pool.table.nbytes * (not before or pool.epoch is not before.epoch)
     return pool if pool and not failures else failures[0]
 
 
