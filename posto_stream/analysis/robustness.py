@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from posto_stream.analysis.recorded_signals import Recording, Trace, Unit
 from posto_stream.errors import InputError
 from posto_stream.events import Message
-from posto_stream.logic.formula import bounds, fail, horizon, in_steps, split
+from posto_stream.logic.formula import bounds, fail, horizon, in_steps, refuse_loose_always, split
 from posto_stream.logic.offline import shown, signed_robustness
 from posto_stream.logic.polyhedron import MAX_FACES
 from posto_stream.model.expression import FUNCTIONS, Node, Window, number
@@ -58,6 +58,7 @@ def assess(
     meanings = {name: node for name, node in meanings.items() if name not in recorded}
     names = sorted({*recorded, *meanings, *(model.names if model else ()), "t"})
     tree = parse(text, names, calls=("polyhedron",), formula=True, constants=constants)
+    refuse_loose_always(text, tree)
     needed = _needed(text, tree, meanings, recorded)
     trace = recording.read(sorted(needed) or sorted(recorded)[:1], stream, progress)
 

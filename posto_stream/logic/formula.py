@@ -1,6 +1,7 @@
 """A parsed formula, split into its predicates and the temporal structure above them."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
@@ -15,6 +16,8 @@ from posto_stream.model.parser import error_at
 PAST = frozenset("HOS")
 ROUNDING = 1e-9
 """In steps: 0.3 s is three steps of 0.1 s, although the quotient falls just short."""
+
+_BARE_ALWAYS = re.compile(r"\s*G(\s*\[[^\]]*\]\s*|\s+)[^\s(\[<>=!*/+]")
 
 
 class Formula(NamedTuple):
@@ -31,6 +34,19 @@ class Formula(NamedTuple):
 
 def fail(text: str, node: Node, problem: str) -> NoReturn:
     raise error_at(text, node.column, problem) if text else InputError(problem)
+
+
+def refuse_loose_always(text: str, tree: Node) -> None:
+    """`G p and q` asks for q at the first step only, which nobody means, and which would pass as SAFE."""
+    if tree.op in ("and", "or", "->") and _BARE_ALWAYS.match(text) and _is_temporal(tree.args[0]):
+        while tree.args[0].op in ("and", "or", "->") and _is_temporal(tree.args[1]) and tree.op != "->":
+            tree = tree.args[0]
+        if tree.op == "->" or not _is_temporal(tree.args[1]):
+            fail(text, tree, f"G ends before this {tree.op!r}; put brackets around all that G should cover")
+
+
+def _is_temporal(tree: Node) -> bool:
+    return any(node.op in TEMPORAL for node in tree.walk())
 
 
 def split(

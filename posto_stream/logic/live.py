@@ -1,7 +1,6 @@
 """A model's properties, followed sample by sample on many trajectories inside the stepping kernel."""
 
 import math
-import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import cast
@@ -9,17 +8,15 @@ from typing import cast
 import numpy as np
 
 from posto_stream.errors import InputError, located
-from posto_stream.logic.formula import Formula, fail, for_model, hindsight, horizon, span
+from posto_stream.logic.formula import Formula, for_model, hindsight, horizon, refuse_loose_always, span
 from posto_stream.logic.program import assemble, memory_rows
 from posto_stream.logic.terms import Terms
 from posto_stream.logic.violations import Watch, bodies, invariant, watch
-from posto_stream.model.expression import TEMPORAL, Node
+from posto_stream.model.expression import Node
 from posto_stream.model.model import Model
 
 MAX_MEMORY = 4_000
 """Values that each trajectory carries, for all properties together."""
-
-_BARE_ALWAYS = re.compile(r"\s*G(\s*\[[^\]]*\]\s*|\s+)[^\s(\[<>=!*/+]")
 
 
 class Watcher:
@@ -88,19 +85,6 @@ def _reach(tree: Node) -> float:
     return max(horizon(body) + hindsight(body) for body in bodies(tree)) if invariant(tree) else math.inf
 
 
-def _refuse_loose_always(text: str, tree: Node) -> None:
-    """`G p and q` asks for q at the first step only, which nobody means, and which would pass as SAFE."""
-    if tree.op in ("and", "or", "->") and _BARE_ALWAYS.match(text):
-        while tree.args[0].op in ("and", "or", "->") and _is_temporal(tree.args[1]) and tree.op != "->":
-            tree = tree.args[0]
-        if tree.op == "->" or not _is_temporal(tree.args[1]):
-            fail(text, tree, f"G ends before this {tree.op!r}; put brackets around all that G should cover")
-
-
-def _is_temporal(tree: Node) -> bool:
-    return any(node.op in TEMPORAL for node in tree.walk())
-
-
 def watcher_for(model: Model) -> Watcher | None:
     """Raises InputError for a property that cannot be monitored. It does not load numba."""
     if not model.properties:
@@ -110,6 +94,6 @@ def watcher_for(model: Model) -> Watcher | None:
     formulas = {}
     for name, (text, tree) in model.properties.items():
         with located(f"properties.{name}"):
-            _refuse_loose_always(text, tree)
+            refuse_loose_always(text, tree)
             formulas[name] = for_model(tree, model, text)
     return Watcher(formulas)

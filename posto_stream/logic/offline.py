@@ -78,7 +78,7 @@ def signed_robustness(
         return np.empty(0)
     # Once glibc has seen so large a block freed, it reuses memory; fresh pages would triple the time.
     np.empty(min(16 * samples, _LARGEST_REUSED))
-    timeline = Steps(samples) if times is None else _timeline(moments, np.asarray(times).dtype)
+    timeline = Steps(samples) if times is None else _timeline(moments, np.asarray(times))
     if "t" in used:
         values.setdefault("t", np.arange(float(samples)) if times is None else moments)
     probes = [np.asarray(evaluate(probe, values, definitions)) for probe in formula.probes]
@@ -104,6 +104,8 @@ def _reads(probe: Node) -> set[str]:
 def _column(name: str, values: ArrayLike) -> Array:
     try:
         column = np.asarray(values, dtype=np.float64)
+        if np.ma.isMaskedArray(values):
+            column = np.where(np.ma.getmaskarray(values), np.nan, column)
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{name} must hold only numbers") from None
     if column.ndim != 1:
@@ -111,16 +113,18 @@ def _column(name: str, values: ArrayLike) -> Array:
     return column
 
 
-def _timeline(times: Array, given: np.dtype) -> Times:
-    if given.kind in "Mm":
+def _timeline(times: Array, given: Array) -> Times:
+    if given.dtype.kind in "Mm":
         raise InputError("times must be numbers, such as seconds since the first sample")
     rising = times[1:] >= times[:-1]
     if not (rising.all() and np.isfinite(times[[0, -1]]).all()):
         index = int(np.argmin(np.isfinite(times) & np.r_[True, rising]))
         raise InputError(f"times must be finite and never fall, but sample {index} is at {times[index]}")
+    if given.dtype.kind in "iu" and times[0] > 2**53:  # a double cannot hold nanoseconds since 1970
+        times = (given - given[0]).astype(np.float64)
     # Times such as 0.1 * k are rounded, so a sample that is meant to end a window can seem just outside it.
     largest = max(abs(times[0]), abs(times[-1]))
-    rounding = 2 * float(np.finfo(given if given.kind == "f" else np.float64).eps) * largest
+    rounding = 2 * float(np.finfo(given.dtype if given.dtype.kind == "f" else np.float64).eps) * largest
     typical = (times[-1] - times[0]) / max(1, len(times) - 1)
     slack = min(max(rounding, 1e-9 * typical), 0.25 * typical)
     return Times(np.ascontiguousarray(times)[None], max(slack, float(np.spacing(largest))))

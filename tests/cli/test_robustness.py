@@ -113,6 +113,7 @@ def test_a_real_drive_with_its_configuration(cli, shared):
     ("text", "name", "lines", "message"),
     [
         ("G(sped < 3)", "a.csv", ["speed", "1"], "column 3: unknown name 'sped'; did you mean 'speed'"),
+        ("G x < 3 and x > 0", "a.csv", ["x", "1", "-1"], "column 9: G ends before this 'and'"),
         ("G(x < 3", "a.csv", ["x", "1"], "column 8"),
         ("x < 3", "a.csv", ["t,x", "0,1", "1,fast"], "line 3: x: 'fast' is not a number"),
         ("x < 3", "a.csv", ["t,x", "1,1", "0,1"], "line 3: the time falls"),

@@ -142,3 +142,13 @@ def test_a_small_trace_does_not_wait_for_numba():
 
 def test_docstrings():
     assert doctest.testmod(offline) == (0, 2)
+
+
+def test_a_masked_value_is_unknown():
+    speed = np.ma.array([0.0, 0.0, 0.5], mask=[False, True, False])
+    assert satisfied("G(speed < 1)", {"speed": speed}).tolist() == [False, False, True]
+
+
+def test_nanoseconds_since_1970_keep_their_last_digits():
+    times = 1_700_000_000_000_000_000 + np.array([0, 1000, 1001])
+    assert robustness("F[0,1000](x > 0)", {"x": [-1, 1, 2]}, times).tolist() == [1, 2, 2]
