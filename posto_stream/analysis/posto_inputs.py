@@ -1,6 +1,7 @@
 """Posto's ways to name a model and an initial set."""
 
 import ast
+import math
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -47,4 +48,8 @@ def initial_box(model: Model, given: Any) -> dict[str, Interval]:
             raise InputError(f"{wanted}, such as {','.join(['[0.8,1]'] * len(model.states))}") from None
         if len(ranges) != len(model.states):
             raise InputError(f"{wanted}; this has {len(ranges)}")
-        return dict(zip(model.states, map(checked_range, ranges), strict=True))
+        box = dict(zip(model.states, map(checked_range, ranges), strict=True))
+        for state, (low, high) in box.items():
+            if state in model.integers and math.ceil(low) > high:
+                raise InputError(f"{state} takes whole numbers, and [{low}, {high}] holds none")
+        return box

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from posto_stream.cli import options
-from posto_stream.cli.model_options import require_start, with_model
+from posto_stream.cli.model_options import check_save, require_start, save_option, with_model
 from posto_stream.cli.posto_options import log_options, mapping_in, report, working
 from posto_stream.cli.service_options import positive
 from posto_stream.errors import InputError
@@ -35,9 +35,7 @@ if TYPE_CHECKING:
     "--budget", type=options.POSITIVE, callback=positive, metavar="STEPS",
     help="About how many steps to simulate at most.  [default: some 15 seconds' worth]",
 )  # fmt: skip
-@click.option(
-    "--save", type=click.Path(dir_okay=False, path_type=Path), help="Write the counterexample here."
-)
+@save_option
 @options.seed
 @options.as_json
 def command(
@@ -60,8 +58,7 @@ def command(
 
     if not log and (config or stream):
         raise InputError("--config and --stream need --log")
-    if save and not save.parent.is_dir():
-        raise InputError(f"--save: there is no folder {save.parent}")
+    check_save(save)
     require_constraints(model)
     watcher_for(model)
     if not log:

@@ -34,6 +34,7 @@ def command(
     from posto_stream.analysis.posto_inputs import load_posto_model
     from posto_stream.analysis.simulations import make_log
 
+    options.refuse_overwriting_input("log")
     with posto_options.working("Simulating") as say:
         images = None if no_plots else log.parent / "img"
         result = make_log(load_posto_model(**source), init, steps, prob, dtlog, log, images, seed or 0, say)

@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from posto_stream.cli.options import refuse_overwriting_input
 from posto_stream.errors import InputError, located, suggestion
 from posto_stream.records import Interval
 
@@ -23,6 +25,9 @@ set_values = click.option(
     metavar="NAME=VALUE",
     help="Change a constant or an input, narrow a parameter, or say where a state starts. "
     "LOW:HIGH gives a range. Repeatable.",
+)
+save_option = click.option(
+    "--save", type=click.Path(dir_okay=False, path_type=Path), help="Write the counterexample here."
 )
 _OPTIONS = (
     click.argument("path", metavar="MODEL"),
@@ -99,6 +104,14 @@ def load_adjusted(
         parameters={name: values.get(name, ends) for name, ends in model.parameters.items()},
         initial={**model.initial, **{name: values[name] for name in values if name in model.states}},
     )
+
+
+def check_save(save: Path | None) -> None:
+    """Before the search, whose result would otherwise be lost."""
+    if save:
+        refuse_overwriting_input("save")
+        if not save.parent.is_dir():
+            raise InputError(f"--save: there is no folder {save.parent}")
 
 
 def require_start(model: "Model") -> None:

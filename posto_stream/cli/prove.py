@@ -11,7 +11,7 @@ import click
 from posto_stream.analysis.tables import trajectory_table
 from posto_stream.cli import options
 from posto_stream.cli.main import INTERNAL_FAILURE
-from posto_stream.cli.model_options import with_model
+from posto_stream.cli.model_options import check_save, save_option, with_model
 from posto_stream.cli.posto_options import report, working
 from posto_stream.events import EXIT_STATUS, encode
 from posto_stream.records import Interval
@@ -33,9 +33,7 @@ _GRACE_SECONDS = 8  # enough to compile the kernel that replays a counterexample
     metavar="SECONDS", help="For all the claims together.",
 )  # fmt: skip
 @click.option("--method", type=click.Choice(["induction", "spacer"]), help="Use only this.  [default: both]")
-@click.option(
-    "--save", type=click.Path(dir_okay=False, path_type=Path), help="Write the counterexample here."
-)
+@save_option
 @options.as_json
 def command(
     model: "Model", input_ranges: dict[str, Interval], invariant: str | None, seconds: float,
@@ -50,6 +48,7 @@ def command(
       posto-stream prove configs/vehicle.json
       posto-stream prove configs/vehicle.json --set gain=4 --save gusts.json
     """
+    check_save(save)
     from posto_stream.analysis.prove import prove
 
     standing: list[Proof] = []

@@ -165,6 +165,22 @@ def test_bad_flags_write_nothing(cli, flag, message):
     assert not Path("a.lg").exists()
 
 
+def test_a_log_never_replaces_its_model(cli):
+    Path("jet.json").write_text(text := JET.read_text())
+    result = cli(
+        "generateLog", "--model=jet.json", "--log=./jet.json", "--timestamp=9", "--prob=5", "--dtlog=1"
+    )
+    assert result.status == 2 and "overwrite" in result.err
+    assert Path("jet.json").read_text() == text
+
+
+def test_the_start_of_a_whole_number_must_hold_one(cli):
+    result = cli(
+        "behavior", "--model", CONFIGS / "vehicle.json", "--timestamp=9", "--init=[0,0],[0.2,0.4],[0,0]"
+    )
+    assert result.status == 2 and "position takes whole numbers" in result.err
+
+
 def test_input_errors_import_nothing_heavy():
     Path("bad.lg").write_text("t=0: [[0, 1]]\n")
     script = (

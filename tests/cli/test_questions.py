@@ -92,3 +92,12 @@ def test_input_errors_come_with_status_2_and_without_numba():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout.strip() == str([(2, False)] * len(cases)), result.stderr
+
+
+@pytest.mark.parametrize("command", ["prove", "falsify"])
+def test_a_counterexample_needs_a_place_of_its_own_before_the_search(cli, tmp_path, command):
+    (model := tmp_path / "vehicle.json").write_text(VEHICLE.read_text())
+    for save, words in [(model, "overwrite"), (tmp_path / "absent" / "found.json", "no folder")]:
+        result = cli(command, model, "--set", "gain=4", "--save", save)
+        assert result.status == 2 and words in result.err
+    assert model.read_text() == VEHICLE.read_text()
