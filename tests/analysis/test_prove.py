@@ -82,6 +82,7 @@ def test_inputs_are_free_unless_bounded():
     ("model", "words"),
     [
         (real("min(abs(1/e), 1)", "x > 2"), "undefined"),
+        (real("min(x + e, 1)", "sqrt(x) > 5"), "undefined"),
         (real("cos(e)", "x < -0.5"), "only bounds for cos"),
         (real("e", "x > 2", properties={"live": "G(F(x > 0))"}), "upper bound"),
         (real("x", "x > 2", initial={}), "where x starts"),

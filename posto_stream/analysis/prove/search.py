@@ -62,12 +62,9 @@ class Search:
                     for solution in base.solutions(self.bad, self.deadline):
                         if counterexample := self.replay(base, solution):
                             return Answer(counterexample=counterexample)
-                    self._give_up_proving(self._why_spurious())
+                    self._give_up_proving(self.obstacle or self._why_spurious(until))
                 elif base.reaches(self.undefined, until):
-                    self._give_up_proving(
-                        f"a value can be undefined at step {base.depth}, "
-                        "as by a division by zero, the root of a negative number or a negative rate"
-                    )
+                    self._give_up_proving(self._why_undefined())
                 elif not self.obstacle:
                     raise InvariantFails(base.depth)
             base.extend(z3.BoolVal(True) if self.obstacle else self.good)
@@ -97,7 +94,16 @@ class Search:
             self.deadline = min(self.deadline, time.monotonic() + _FURTHER_SECONDS)
             self.methods.clear()
 
-    def _why_spurious(self) -> str:
+    def _why_undefined(self) -> str:
+        return (
+            f"a value can be undefined at step {self.base.depth}, "
+            "as by a division by zero, the root of a negative number or a negative rate"
+        )
+
+    def _why_spurious(self, until: float) -> str:
+        # An undefined value can be anything to the solver, so it can fake a violation.
+        if not self.base.reaches(z3.And(self.bad, z3.Not(self.undefined)), until):
+            return self._why_undefined()
         found = f"a violation at step {self.base.depth}"
         if names := sorted(self.system.terms.approximated):
             return (
