@@ -172,6 +172,8 @@ class Model:
 
     def readings(self, record: Record) -> dict[str, Interval]:
         """A record's intervals by name. Raises InputError if the record does not fit this model."""
+        if not isinstance(record, Record):
+            raise InputError(f"expected a Record, not a {type(record).__name__}")
         t, state = record.t, record.state
         if not (abs(t) < 2**53 and (t == int(t) or self.transitions)):
             raise InputError(f"t={t} is not a whole number of steps below 2^53")

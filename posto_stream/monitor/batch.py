@@ -47,6 +47,8 @@ class Log:
         self.model, self.sampler, self.records = model, sampler_for(model), list(records)
         if not self.records:
             raise InputError("the log has no records")
+        if not isinstance(self.records[0], Record):
+            raise InputError(f"expected records, as read_log yields, not a {type(self.records[0]).__name__}")
         if len(streams := sorted({record.stream for record in self.records})) > 1:
             raise InputError(
                 f"the log has {len(streams)} streams ({', '.join(streams[:5])}); replay it instead"

@@ -6,6 +6,7 @@ from collections import deque
 import numpy as np
 from msgspec.structs import replace
 
+from posto_stream.errors import InputError
 from posto_stream.events import Alarm, Forecast, Incident, Verdict
 from posto_stream.model.keys import derive
 from posto_stream.model.model import Model
@@ -56,6 +57,7 @@ class Monitor:
         self.changes: tuple[Incident, ...] = ()  # what the latest call did to incidents
         self._marks: deque[Mark] = deque(maxlen=self.settings.late_records)
         self._resting = False
+        self._sender: str | None = None  # the stream that the records name
         self._found: Pool | None = None  # at the latest record, if too few to go on from
 
     def push(self, record: Record) -> Verdict:
@@ -65,6 +67,8 @@ class Monitor:
     def slices(self, record: Record) -> Sliced[Verdict]:
         """`push`, pausing between pieces of any long work. An ordinary record has no pause."""
         readings = self.model.readings(record)
+        if record.stream != self._sender:
+            self._note_sender(record.stream)
         alarm = self.sampler.record_check.alarm(record, readings)
         if type(record.t) is not int and not self.model.transitions:
             record = replace(record, t=int(record.t))
@@ -108,6 +112,7 @@ class Monitor:
         self.changes = tuple(self.ledger.close_all(self.sampling.t, self.last.time if self.last else None))
         self.ledger = self._new_ledger(self.ledger.next_id)
         self.sampling, self.last, self._resting, self._found = Sampling(), None, False, None
+        self._sender = None
         self._marks.clear()
 
     def rest(self) -> None:
@@ -153,6 +158,13 @@ class Monitor:
             return np.empty((0, self.simulator.height, 0))
         ids = pool.ids[pool.picked(count, derive(self.seed, pool.index))]
         return runs_of(self.sampler, pool.epoch, pool.stretches, ids, np.inf)[-1][-1].paths.values
+
+    def _note_sender(self, stream: str) -> None:
+        if self._sender not in (None, DEFAULT_STREAM) and stream != DEFAULT_STREAM:
+            raise InputError(
+                f"a record of {stream!r} follows those of {self._sender!r}: use a Monitor for each"
+            )
+        self._sender = stream if stream != DEFAULT_STREAM else self._sender or stream
 
     def _new_ledger(self, next_id: int = 1) -> Ledger:
         return Ledger([Account() for _ in range(self.sampler.checks)], next_id=next_id)

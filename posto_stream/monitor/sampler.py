@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
+from posto_stream.errors import InputError
 from posto_stream.logic.live import watcher_for
 from posto_stream.model.codegen import STAGED
 from posto_stream.model.model import Model
@@ -110,6 +111,8 @@ class Sampler:
 
 
 def sampler_for(model: Model) -> Sampler:
+    if not isinstance(model, Model):
+        raise InputError(f"expected a model, as load_model returns, not a {type(model).__name__}")
     if "sampler" not in model.caches:
         model.caches["sampler"] = Sampler(model)
     return model.caches["sampler"]

@@ -93,6 +93,7 @@ def alarmed(verdict: Verdict, alarm: Alarm, critical_risk: float) -> Verdict:
         cause=alarm.cause,
         risk=risk,
         risk_now=risk_now,
+        margin=min(alarm.margin, verdict.margin),
         severity=severity_of(alarm.cause, risk_now, critical_risk),
         detail=_EXPLANATIONS[alarm.cause],
     )

@@ -92,3 +92,4 @@ def test_late_records_withdraw_a_counterexample_that_they_rule_out():
 def test_a_record_too_late_to_sample_is_still_checked():
     verdicts, _ = pushed(walk(), [*map(around, range(20)), around(3, 5), around(20)])
     assert [(each.verdict, each.now) for each in verdicts[-2:]] == [("UNSAFE", "UNSAFE"), ("UNSAFE", "SAFE")]
+    assert verdicts[-2].margin == -2.5

@@ -60,9 +60,16 @@ def test_a_trajectory_that_is_not_a_number_is_not_dropped():
     assert "x'" in verdicts[1].detail
 
 
+def test_records_of_two_streams_are_not_merged():
+    with pytest.raises(InputError, match="a Monitor for each"):
+        pushed(walk(), [around(0, stream="a"), around(1, stream="b")])
+
+
 def test_a_record_that_does_not_fit_the_model_changes_nothing():
     monitor = Monitor(walk())
     monitor.push(around(0))
     with pytest.raises(InputError, match="no signal 'y'"):
         monitor.push(Record(1, {"y": 0}))
+    with pytest.raises(InputError, match="expected a Record"):
+        monitor.push({"t": 1, "state": {"x": 0}})
     assert monitor.push(around(2)) == pushed(walk(), [around(0), around(2)])[0][1]
