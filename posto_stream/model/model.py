@@ -155,8 +155,16 @@ class Model:
 
     @cached_property
     def limits(self) -> tuple[Limit, ...]:
-        plain = (c.unsafe for c in self.constraints if [a.op for a in c.unsafe.args] == ["name", "number"])
-        return tuple(Limit(c.args[0].name, c.op, c.args[1].value) for c in plain if c.op[0] in "<>")
+        """The constraints that compare a name with a number or a constant."""
+        found = []
+        for unsafe in (each.unsafe for each in self.constraints if each.unsafe.op[0] in "<>"):
+            signal, limit = unsafe.args
+            if signal.op == "name" and (
+                limit.op == "number" or (limit.op == "name" and limit.name in self.constants)
+            ):
+                value = limit.value if limit.op == "number" else self.constants[limit.name]
+                found.append(Limit(signal.name, unsafe.op, value))
+        return tuple(found)
 
     def parse(self, text: str, *, formula: bool = False, calls: Collection[str] = ()) -> Node:
         calls = [*self.networks, *calls]

@@ -79,6 +79,14 @@ class Sampler:
         )
         return Stretch(last.index, leg, readings, last.time, packed, leg.end - leg.start)
 
+    def start_bounds(self, stretch: Stretch) -> Array:
+        """Those that a start drawn in the box may still miss: of definitions, and of rounded states."""
+        model, bounds = self.model, stretch.bounds
+        rounded = np.array([name in model.integers for name in stretch.readings], bool)
+        return bounds[
+            (bounds[:, sieve.ROW] >= len(model.states)) | (rounded & (bounds[:, sieve.DEVIATION] == 0))
+        ]
+
     def sift(
         self, pool: Pool, stretch: Stretch, noise: Array | None = None, mode: int = sieve.EXTEND
     ) -> Sifted:
@@ -87,9 +95,8 @@ class Sampler:
         if mode == sieve.EXTEND:
             stretches += (stretch,)
         else:
-            # The states were drawn inside the box; only what is defined from them may miss it.
-            defined = stretch.bounds[stretch.bounds[:, sieve.ROW] >= len(self.model.states)]
-            packed = np.concatenate([self.simulator.packed(standing_at(stretch.leg)), *defined], dtype=float)
+            bounds = self.start_bounds(stretch)
+            packed = np.concatenate([self.simulator.packed(standing_at(stretch.leg)), *bounds], dtype=float)
         if noise is None:
             python_steps = self.model.dynamics and mode == sieve.EXTEND
             noise = (

@@ -3,6 +3,7 @@
 import pytest
 
 from posto_stream.errors import InputError
+from posto_stream.monitor.check import check
 from posto_stream.monitor.monitor import Monitor
 from posto_stream.monitor.settings import Settings
 from posto_stream.records import Record
@@ -32,6 +33,14 @@ def test_a_plain_number_that_no_noise_reaches_suggests_a_tolerance():
     verdicts, _ = pushed(walk(99), [Record(0, {"x": 0}), Record(1, {"x": 0.5}), Record(2, {"x": 5})])
     assert outcomes(verdicts) == ["SAFE", "SAFE", ("UNKNOWN", "mismatch")]
     assert "tolerance" in verdicts[2].detail
+
+
+def test_a_first_box_without_a_whole_number_is_a_mismatch():
+    model = one_state("x + e", {"e": {"choice": [-1, 1]}}, "x >= 4", integers=["x"])
+    records = [Record(0, {"x": (0.5, 0.6)}), *(Record(t, {"x": 1}) for t in (2, 4))]
+    verdicts, _ = pushed(model, records)
+    assert (outcomes(verdicts)[0], outcomes(verdicts)[-1]) == (("UNKNOWN", "mismatch"), "SAFE")
+    assert check(model, records).verdict == "UNKNOWN"
 
 
 def test_a_gap_too_long_is_never_simulated():

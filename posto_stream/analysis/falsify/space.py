@@ -46,8 +46,7 @@ class Space:
                 "give fewer --steps or a shorter log"
             )
         # The start is drawn inside the first box; only what is defined from it may miss that.
-        first = stretches[0].bounds
-        bounds = [first[first[:, sieve.ROW] >= len(sampler.model.states)], *(s.bounds for s in stretches[1:])]
+        bounds = [sampler.start_bounds(stretches[0]), *(each.bounds for each in stretches[1:])]
         kept = [*simulator.kernel.carried_rows, simulator.kernel.margin_rows[-1]]
         self._wanted = [np.array([*kept, *each[:, sieve.ROW]], np.int64) for each in bounds]
         _, low, high, deviations, self._periods = np.concatenate(bounds).T
