@@ -1,7 +1,7 @@
 """How much of a pool is really different: its ancestors, and whether copies have parted."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Literal
 
 import numpy as np
@@ -48,6 +48,20 @@ def _merged(columns: Array, weights: Array, parent_ids: Array) -> tuple[Array, A
 def ancestors(pool: Pool, generations: int = 1) -> float:
     """The effective number of trajectories, that many origins back, that the pool descends from."""
     return [pool.valid, *(left for _, _, left in islice(_generations(pool), generations))][-1]
+
+
+def inherited(pool: Pool, index: int) -> float:
+    """The greatest share of any row's variance that lies between the pool's ancestors at a record."""
+    rows, weights, ids = pool.rows, pool.weights, pool.ids
+    for origin, parent, _ in takewhile(lambda generation: generation[1].index >= index, _generations(pool)):
+        ids = parent.ids[columns_of(origin, ids)]
+    lines = np.unique(ids, return_inverse=True)[1]
+    sizes, shares = np.bincount(lines, weights), [0.0]
+    for row in rows[np.isfinite(rows).all(axis=1) & (rows != rows[:, :1]).any(axis=1)]:
+        row = row - np.average(row, weights=weights)
+        shares.append((np.bincount(lines, weights * row) ** 2 / sizes).sum() / (weights @ row**2))
+    # That many lines would explain this much of any row.
+    return max(shares) - len(sizes) / pool.valid
 
 
 def families(pool: Pool) -> Array:

@@ -4,6 +4,7 @@ Several mild surprises with one cause each pass the test of their own anchor. To
 with few ancestors at the cause, and with ancestors that came closer to a limit than the others did.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from posto_stream.monitor.lineage import runs_of
 from posto_stream.monitor.pools import QUIET_RECORDS, VERY_NEAR_DEVIATIONS, Pool, Stretch
 
 _PATHS = 128
+_FORGOTTEN = 0.1
 _TOO_FEW = 8  # ancestors, to tell a shift
 _PLAINLY_UNSAFE = 0.02
 _LEAST_SHIFT = 0.25  # deviations, which hardly double a risk
@@ -23,7 +25,7 @@ _LEAST_SHIFT = 0.25  # deviations, which hardly double a risk
 class Suspicion(NamedTuple):
     stretch: Stretch
     ancestors: float  # at its end
-    certain: bool  # the shift is more than so few ancestors could show by chance
+    certain: bool  # the shift is more than so few ancestors would often show by chance
 
 
 def plainly_unsafe(figures: Sequence[float]) -> bool:
@@ -57,8 +59,11 @@ def suspect(effort: Effort, pool: Pool, close_calls: Sequence[Stretch]) -> Suspi
             margins = paths.margins[leg.end > leg.start :].min(axis=0)
             shift = _shift(thin[stretch.index], margins)
             error = (1 / left[stretch.index] + 1 / _PATHS) ** 0.5
-            if shift > _LEAST_SHIFT and stretch.clearance - shift - error < VERY_NEAR_DEVIATIONS:
-                return Suspicion(stretch, left[stretch.index], shift > _LEAST_SHIFT + 3 * error)
+            closer = shift > _LEAST_SHIFT and stretch.clearance - shift - error < VERY_NEAR_DEVIATIONS
+            # Once the state has forgotten a stretch, only chance can shift its ancestors any further.
+            if closer and ancestry.inherited(pool, stretch.index) > _FORGOTTEN:
+                beyond_chance = shift > (2 + 0.35 * math.log(len(thin))) * error
+                return Suspicion(stretch, left[stretch.index], beyond_chance)
     return None
 
 
