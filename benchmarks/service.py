@@ -84,7 +84,7 @@ def latency(folder: Path, count: int = 1200) -> Iterator[Figure]:
     yield Figure(f"{work}: 99th percentile", np.quantile(ours, 0.99), np.median(echo), "µs", name, at_most=30)
 
 
-def replay(folder: Path, count: int = 100_000) -> Iterator[Figure]:
+def replay(folder: Path, count: int) -> Iterator[Figure]:
     records, model, log = list(jet_log(count)), jet_model(folder), folder / "long.jsonl"
     write_log(log, records)
     monitor = Monitor(load_model(model))
@@ -132,6 +132,7 @@ def mqtt(folder: Path, count: int = 10_000) -> Iterator[Figure]:
 def figures() -> Iterator[Figure]:
     with TemporaryDirectory() as folder:
         yield from latency(Path(folder))
-        yield from replay(Path(folder))
+        for count in (100_000, 400_000):
+            yield from replay(Path(folder), count)
         if MOSQUITTO:
             yield from mqtt(Path(folder))

@@ -47,21 +47,22 @@ def push_rate(workload: Workload, records: list[Record], settings: Settings = US
         unsure = sum(monitor.push(record).now != "SAFE" for record in records)
         assert unsure <= len(records) / 100, f"{unsure} of {len(records)} records were not SAFE"
 
-    return len(records) / best_seconds(push_all, 2)
+    return len(records) / best_seconds(push_all, 5)
 
 
 def against_filter(
     name: str, workload: Workload, count: int, target: float | None, logged=0.05, settings=USUAL
 ) -> Figure:
     records = workload.log(count, logged)
-    filters = []
+    likelihoods = []
 
     def filter_all():
-        filters.append(particles.SMC(BoxFilter(workload, records), N=settings.required, collect="off"))
-        filters[-1].run()
+        bootstrap = particles.SMC(BoxFilter(workload, records), N=settings.required, collect="off")
+        bootstrap.run()
+        likelihoods.append(bootstrap.logLt)
 
-    baseline = count / best_seconds(filter_all, 2)
-    lost = -np.expm1(filters[-1].logLt / count)
+    baseline = count / best_seconds(filter_all, 5)
+    lost = -np.expm1(likelihoods[-1] / count)
     return Figure(
         f"{name}, {logged:.0%} of steps logged, {lost:.0%} lost a record",
         push_rate(workload, records, settings),
@@ -89,7 +90,7 @@ def figures() -> Iterable[Figure]:
     yield against_filter("Jet", jet, 1000, 4)
     yield against_filter("Jet", jet, 3000, 3, logged=1)
     yield against_filter("Jet, a log ten times as long", jet, 30_000, 3, logged=1)
-    yield against_filter("Jet, ten times the trajectories", jet, 300, 4, settings=TENFOLD)
+    yield against_filter("Jet, ten times the trajectories", jet, 1000, 4, settings=TENFOLD)
     yield against_filter("Pendulum (sin, normal noise)", workloads.pendulum(), 500, 2)
     yield against_filter("5 linear states", workloads.ring(5), 400, 2)
     yield against_filter("5 linear states", workloads.ring(5), 2000, 2, logged=1)
