@@ -110,12 +110,14 @@ def flood(folder: Path) -> Iterator[Figure]:
 
 
 def two_workers(folder: Path) -> Iterator[Figure]:
-    parts, heavy = [fleet_payloads(16, 40, logged=0.005)], ("--confidence", 0.9995)
-    (one,), _ = throughput(folder, parts, *heavy)
-    (two,), _ = throughput(folder, parts, *heavy, "--workers", 2)
-    yield Figure(
-        "Sampling-heavy streams on two Dask workers", two, one, "records/s", "one core", at_least=1.6
-    )
+    """While streams are young, much of the time goes to the system's finding them memory."""
+    payloads, heavy = fleet_payloads(16, 130, logged=0.005), ("--confidence", 0.9995)
+    parts = [payloads[: 16 * 50], payloads[16 * 50 :]]
+    one, _ = throughput(folder, parts, *heavy)
+    two, _ = throughput(folder, parts, *heavy, "--workers", 2)
+    work = "Sampling-heavy streams on two Dask workers"
+    yield Figure(f"{work}: their first 50 records", two[0], one[0], "records/s", "one core")
+    yield Figure(f"{work}: after those", two[1], one[1], "records/s", "one core", at_least=1.6)
 
 
 def figures() -> Iterator[Figure]:

@@ -1,6 +1,7 @@
 """The places from which a record's trajectories can be drawn afresh, and what each would cost."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 from posto_stream.monitor import ancestry, method, origins, stages
@@ -100,10 +101,14 @@ class Anchors:
             return effort.required * (1.01 if anchor is self.nearest else 1.5)
         if self.generous or isinstance(anchor, Origin):
             return effort.required * 2
-        lately = self.recent[-16:]
+        return effort.required * (1 + self._cheapest_surplus)
+
+    @cached_property
+    def _cheapest_surplus(self) -> float:
+        effort, lately = self.effort, self.recent[-16:]
         loss = 1 - sum([each.share for each in lately]) / len(lately)
-        refill = 2 + 15 * effort.call_cost(None) / (effort.required * effort.try_cost(stretch, None))
-        return effort.required * (1 + min(max(math.sqrt(2 * loss * refill), 0.4), 1))
+        refill = 2 + 15 * effort.call_cost(None) / (effort.required * effort.try_cost(self.stretch, None))
+        return min(max(math.sqrt(2 * loss * refill), 0.4), 1)
 
     def _route(self, anchor: Anchor) -> tuple[float, list[tuple[Stretch, ...]]]:
         """The cheaper way from an anchor, in one stage or several, and its cost."""

@@ -18,6 +18,11 @@ _NOISE_COSTS = {"uniform": (0.3, 1.7), "choice": (1.0, 2.5), "normal": (1.5, 0.7
 _OTHER_NOISE_COSTS = (3.0, 2.0)
 
 
+# Once glibc has freed a block this large, it keeps freed tables for reuse instead of handing them back to
+# the system, from which they would return page by page (mallopt(3), M_MMAP_THRESHOLD). No page is touched.
+np.empty(30_000_000, np.uint8)
+
+
 class Sifted(Struct, frozen=True, gc=False):
     pool: Pool
     steps: int
