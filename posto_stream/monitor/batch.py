@@ -138,7 +138,7 @@ def exact_evidence(
     sampling = Sampling(len(recent), recent[-1].leg.end, since=since, pool=pool, rooted=True, began=since)
     if drawn.breakdown:
         detail = diagnosis.breakdown_text(sampler, drawn.breakdown)
-        sampling = replace(sampling, doubt="numeric", doubt_detail=detail)
+        sampling = sampling.doubting("numeric", detail)
     alarm = log.alarms[-1] if log.alarms and log.alarms[-1].t == last.t else None
     verdict = verdict_of(
         sampler, log.stream, last, Step(sampling), ledger, alarm, settings.critical_risk, counterexample

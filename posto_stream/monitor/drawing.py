@@ -149,7 +149,7 @@ def draw(
             if batch.pool.count:
                 batch.pool = culled(batch.pool, pools[-16:])
                 pools += [batch.pool] if batch.pool.count else []
-        (valid, level), spent = _level(pools), effort.spent - started
+        (valid, level), spent = worth_of(pools), effort.spent - started
         hoped = valid + 3 * math.sqrt(valid) + 3
         if (
             (valid >= 0.97 * target and valid >= least)
@@ -184,7 +184,7 @@ def _batch_size(effort: Effort, epoch: Epoch, stretches: Sequence[Stretch]) -> f
 
 def levelled(pool: Pool) -> Pool:
     """Weights near 1."""
-    if (level := _level([pool])[1]) == 1:
+    if (level := worth_of([pool])[1]) == 1:
         return pool
     pool.weights[:] /= level
     return pool.holding(pool.table[:, : pool.count])
@@ -194,14 +194,14 @@ def culled(pool: Pool, others: Sequence[Pool] = ()) -> Pool:
     """Weights far below the usual are raised or dropped at fair odds, so that none passes for a witness."""
     if pool.figures[sieve.TOTAL] == pool.figures[sieve.SQUARES] == pool.count:
         return pool
-    level = _level([pool, *others])[1]
+    level = worth_of([pool, *others])[1]
     luck = uniforms(derive(pool.epoch.key, level), pool.ids, 1)[0]
     return pool.holding(
         pool.table[:, : sieve.cull(pool.table, pool.count, pool.height, _FLOOR * level, luck)]
     )
 
 
-def _level(pools: list[Pool]) -> tuple[float, float]:
+def worth_of(pools: list[Pool]) -> tuple[float, float]:
     """The effective number of all their trajectories, and the weight of each of those."""
     total, squares = (sum([pool.figures[which] for pool in pools]) for which in (sieve.TOTAL, sieve.SQUARES))
     return (total**2 / squares, squares / total) if squares else (0.0, 0.0)

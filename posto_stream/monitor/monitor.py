@@ -67,7 +67,7 @@ class Monitor:
     def slices(self, record: Record) -> Sliced[Verdict]:
         """`push`, pausing between pieces of any long work. An ordinary record has no pause."""
         readings = self.model.readings(record)
-        if record.stream != self._sender:
+        if record.stream not in (DEFAULT_STREAM, self._sender):
             self._note_sender(record.stream)
         alarm = self.sampler.record_check.alarm(record, readings)
         if type(record.t) is not int and not self.model.transitions:
@@ -160,11 +160,11 @@ class Monitor:
         return runs_of(self.sampler, pool.epoch, pool.stretches, ids, np.inf)[-1][-1].paths.values
 
     def _note_sender(self, stream: str) -> None:
-        if self._sender not in (None, DEFAULT_STREAM) and stream != DEFAULT_STREAM:
+        if self._sender is not None:
             raise InputError(
                 f"a record of {stream!r} follows those of {self._sender!r}: use a Monitor for each"
             )
-        self._sender = stream if stream != DEFAULT_STREAM else self._sender or stream
+        self._sender = stream
 
     def _new_ledger(self, next_id: int = 1) -> Ledger:
         return Ledger([Account() for _ in range(self.sampler.checks)], next_id=next_id)

@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 from posto_stream.model.jit import compiled
 from posto_stream.model.simulator import NOTHING, Array
 from posto_stream.monitor import sieve
-from posto_stream.monitor.drawing import Breakdown, begin, culled, levelled
+from posto_stream.monitor.drawing import Breakdown, begin, culled, levelled, worth_of
 from posto_stream.monitor.pools import Epoch, Pool, Stretch, joined
 from posto_stream.monitor.sampler import Sampler
 
@@ -60,10 +60,7 @@ class BlindTries:
             count = 32 * math.ceil(min(wanted, _ROUND_TIME / self.sampler.step_cost / try_cost) / 32)
             batches += self._round(tries, count, try_cost)
             tries, spent = tries + count, sum(batch.steps for batch in batches)
-            total, squares = (
-                sum(batch.figures[-1, which] for batch in batches) for which in (sieve.TOTAL, sieve.SQUARES)
-            )
-            valid, try_cost = total**2 / squares if squares else 0.0, spent / tries
+            (valid, _), try_cost = worth_of([batch.pool for batch in batches]), spent / tries
             breakdown = next((batch.breakdown for batch in batches if batch.breakdown), None)
             if spent * least / (valid + 3 * math.sqrt(valid) + 3) > limit or (breakdown and not valid):
                 return None

@@ -65,9 +65,8 @@ class ClusterSampler:
         self._workers: dict[str, _Worker] = {}
         self._leases: dict[Lane, _Lease] = {}
         self._ids = count(1)
-        self._proven = (
-            False  # the model has run on some worker, so one that fails it must not end the service
-        )
+        # Once the model has run on some worker, one that fails it must not end the service.
+        self._proven = False
         self._unfit: set[str] = set()
 
     async def run(self) -> None:
